@@ -1,0 +1,259 @@
+//! Builds graphs, inferring every type and refusing what cannot be right.
+//!
+//! Invariant: whatever a primitive needs of its operands' sizes is either proven here or recorded as
+//! a check. The exceptions take raw indices, and say that their caller answers for them.
+
+mod require;
+mod views;
+
+use std::collections::HashSet;
+
+use crate::index::axes;
+use crate::{
+    Access, DType, Dim, Error, Expr, Graph, Node, Op, Port, Reduce, Result, Scalar, Symbol, Tensor, Type, ValueId,
+};
+
+/// A graph under construction.
+#[derive(Default)]
+pub struct Builder {
+    graph: Graph,
+    origin: String,
+    description: String,
+    required: HashSet<Vec<Dim>>,
+}
+
+impl Builder {
+    /// Says which part of the model is being built: `name` labels the nodes that follow, and
+    /// `description`, such as `node "fc1" (MatMul, opset 17)`, opens their errors.
+    pub fn set_origin(&mut self, name: &str, description: &str) {
+        (self.origin, self.description) = (name.into(), description.into());
+    }
+
+    /// A refusal of the part that is being built.
+    pub fn error(&self, what: impl std::fmt::Display) -> Error {
+        Error(if self.description.is_empty() { what.to_string() } else { format!("{}: {what}", self.description) })
+    }
+
+    /// The graph so far.
+    pub fn graph(&self) -> &Graph {
+        &self.graph
+    }
+
+    /// The finished graph.
+    pub fn finish(self) -> Graph {
+        self.graph
+    }
+
+    /// The element type of `value`.
+    pub fn dtype(&self, value: ValueId) -> DType {
+        self.graph[value].ty.dtype
+    }
+
+    /// The shape of `value`.
+    pub fn shape(&self, value: ValueId) -> Vec<Dim> {
+        self.graph[value].ty.shape.clone()
+    }
+
+    /// The number of axes of `value`.
+    pub fn rank(&self, value: ValueId) -> usize {
+        self.graph[value].ty.shape.len()
+    }
+
+    /// The type of `value` in the model's own names.
+    pub fn type_text(&self, value: ValueId) -> String {
+        self.graph.type_text(&self.graph[value].ty)
+    }
+
+    /// A new symbol, which must then appear in the shape of an input.
+    pub fn symbol(&mut self, name: &str) -> Dim {
+        self.graph.symbols.push(Symbol { name: name.into() });
+        Dim::symbol(self.graph.symbols.len() as u32 - 1)
+    }
+
+    /// A new input. Each dimension is a constant or one symbol.
+    pub fn input(&mut self, name: &str, dtype: DType, shape: &[Dim]) -> Result<ValueId> {
+        let value = self.push(Op::Input, vec![], dtype, shape.to_vec())?;
+        self.graph.inputs.push(Port { name: name.into(), value });
+        Ok(value)
+    }
+
+    /// Makes `value` the next output.
+    pub fn output(&mut self, name: &str, value: ValueId) {
+        self.graph.outputs.push(Port { name: name.into(), value });
+    }
+
+    /// A constant.
+    pub fn constant(&mut self, tensor: Tensor) -> ValueId {
+        let shape = tensor.shape().iter().map(|&size| Dim::fixed(size as i64)).collect();
+        let ty = Type { dtype: tensor.dtype(), shape };
+        self.graph.push(Node { op: Op::Constant(tensor), operands: vec![], ty, origin: self.origin.clone() })
+    }
+
+    /// A constant of rank 0.
+    pub fn scalar(&mut self, value: Scalar) -> ValueId {
+        self.constant(Tensor::from_scalars(value.dtype(), vec![], [value]).expect("one element fills rank 0"))
+    }
+
+    /// An i64 vector of symbolic values.
+    pub fn dims(&mut self, values: &[Dim]) -> Result<ValueId> {
+        self.push(Op::Dims(values.to_vec()), vec![], DType::I64, vec![Dim::fixed(values.len() as i64)])
+    }
+
+    /// Computes each element from the operands' elements, after broadcasting them as numpy does.
+    pub fn map<const N: usize>(
+        &mut self,
+        operands: [ValueId; N],
+        f: impl FnOnce([Expr; N]) -> Expr,
+    ) -> Result<ValueId> {
+        let shapes = operands.map(|operand| self.shape(operand));
+        let shape = self.broadcast_shapes(&shapes)?;
+        let mut operands = operands.iter().map(|&x| self.broadcast_unchecked(x, &shape)).collect::<Result<_>>()?;
+        let expr = f(std::array::from_fn(Expr::operand));
+        let formula = expr.to_formula(&self.graph, &mut operands).map_err(|why| self.error(why))?;
+        let dtype = formula.dtype(formula.result());
+        self.push(Op::Map(formula), operands, dtype, shape)
+    }
+
+    /// Converts each element, as [`Step::Cast`](crate::Step::Cast) does.
+    pub fn cast(&mut self, x: ValueId, dtype: DType) -> Result<ValueId> {
+        if self.dtype(x) == dtype { Ok(x) } else { self.map([x], |[x]| x.cast(dtype)) }
+    }
+
+    /// Combines `x` along `axes`, which stay, with size 1.
+    pub fn reduce(&mut self, op: Reduce, x: ValueId, axes: &[usize]) -> Result<ValueId> {
+        let (dtype, mut shape, mut axes) = (self.dtype(x), self.shape(x), axes.to_vec());
+        axes.sort_unstable();
+        axes.dedup();
+        if axes.last().is_some_and(|&axis| axis >= shape.len()) || op.combiner().result(dtype).is_none() {
+            return Err(self.error(format!("cannot take the {op:?} of {} along axes {axes:?}", self.type_text(x))));
+        }
+        axes.retain(|&axis| std::mem::replace(&mut shape[axis], Dim::ONE) != Dim::ONE);
+        if axes.is_empty() { Ok(x) } else { self.push(Op::Reduce(op, axes), vec![x], dtype, shape) }
+    }
+
+    /// Sums products of `operands` over variables with the given `extents`. `access` receives the
+    /// result's variables and the summed ones, and answers for the indices that it returns.
+    pub fn contract(
+        &mut self,
+        operands: [ValueId; 2],
+        shape: &[Dim],
+        extents: &[Dim],
+        access: impl FnOnce(&[Dim], &[Dim]) -> [Access; 2],
+    ) -> Result<ValueId> {
+        let dtype = self.dtype(operands[0]);
+        if dtype != self.dtype(operands[1]) || dtype == DType::Bool {
+            let [a, b] = operands.map(|operand| self.type_text(operand));
+            return Err(self.error(format!("cannot multiply {a} by {b}: they must have one numeric type")));
+        }
+        let vars = axes(&[shape, extents].concat());
+        let op =
+            Op::Contraction { operands: access(&vars[..shape.len()], &vars[shape.len()..]), extents: extents.into() };
+        self.push(op, operands.into(), dtype, shape.into())
+    }
+
+    /// Computes each element of `shape` from its position. `element` answers for the indices that it reads.
+    pub fn indexed(&mut self, shape: &[Dim], element: impl FnOnce(&[Dim]) -> Expr) -> Result<ValueId> {
+        self.push_indexed(shape, None, element(&axes(shape)))
+    }
+
+    /// As [`Builder::indexed`], but each element combines terms over variables with the given `extents`.
+    pub fn indexed_reduce(
+        &mut self,
+        shape: &[Dim],
+        op: Reduce,
+        extents: &[Dim],
+        term: impl FnOnce(&[Dim], &[Dim]) -> Expr,
+    ) -> Result<ValueId> {
+        let vars = axes(&[shape, extents].concat());
+        self.push_indexed(shape, Some((op, extents.into())), term(&vars[..shape.len()], &vars[shape.len()..]))
+    }
+
+    fn push_indexed(&mut self, shape: &[Dim], reduction: Option<(Reduce, Vec<Dim>)>, expr: Expr) -> Result<ValueId> {
+        let mut operands = Vec::new();
+        let formula = expr.to_formula(&self.graph, &mut operands).map_err(|why| self.error(why))?;
+        let dtype = formula.dtype(formula.result());
+        if let Some((op, _)) = reduction.as_ref().filter(|(op, _)| op.combiner().result(dtype).is_none()) {
+            return Err(self.error(format!("cannot take the {op:?} of {dtype} elements")));
+        }
+        self.push(Op::Indexed { formula, reduction }, operands, dtype, shape.into())
+    }
+
+    /// Joins `parts` along `axis`.
+    pub fn concat(&mut self, parts: &[ValueId], axis: usize) -> Result<ValueId> {
+        let Some(&first) = parts.first().filter(|&&first| axis < self.rank(first)) else {
+            return Err(self.error(format!("there is no axis {axis} to join along")));
+        };
+        let (dtype, mut shape) = (self.dtype(first), self.shape(first));
+        for &part in &parts[1..] {
+            let what = format!("cannot join {} and {} along axis {axis}", self.type_text(first), self.type_text(part));
+            if self.dtype(part) != dtype || self.rank(part) != shape.len() {
+                return Err(self.error(what));
+            }
+            for (at, size) in self.shape(part).into_iter().enumerate() {
+                shape[at] = if at == axis { shape[at] + size } else { self.require_equal(shape[at], size, &what)? };
+            }
+        }
+        let mut operands = Vec::new();
+        for &part in parts {
+            let mut own = shape.clone();
+            own[axis] = self.shape(part)[axis];
+            if own[axis] != Dim::ZERO || parts.len() == 1 {
+                operands.push(self.view(part, &own, <[Dim]>::to_vec)?);
+            }
+        }
+        match operands[..] {
+            [] => self.view(first, &shape, <[Dim]>::to_vec),
+            [only] => Ok(only),
+            _ => self.push(Op::Concat(axis), operands, dtype, shape),
+        }
+    }
+
+    /// Turns `indices` in `-extent..extent` into i64 indices in `0..extent`. Any other fails the run,
+    /// with a message that names the inputs which the indices came from.
+    pub fn checked_index(&mut self, indices: ValueId, extent: Dim) -> Result<ValueId> {
+        if !self.dtype(indices).is_integer() {
+            return Err(self.error(format!("indices must be integers, but they are {}", self.type_text(indices))));
+        }
+        let source = match &self.inputs_behind(indices)[..] {
+            [] => String::new(),
+            names => format!(", from input {},", names.join(" or ")),
+        };
+        let text =
+            vec![self.error("index ").0, format!("{source} is out of range for an axis of size "), String::new()];
+        self.push(Op::CheckedIndex { extent, text }, vec![indices], DType::I64, self.shape(indices))
+    }
+
+    /// The quoted names of the inputs whose data reaches `value`.
+    fn inputs_behind(&self, value: ValueId) -> Vec<String> {
+        let (mut reached, mut pending) = (HashSet::from([value]), vec![value]);
+        while let Some(next) = pending.pop() {
+            pending.extend(self.graph[next].operands.iter().filter(|&&operand| reached.insert(operand)));
+        }
+        let inputs = self.graph.inputs.iter().filter(|input| reached.contains(&input.value));
+        inputs.map(|input| format!("\"{}\"", input.name)).collect()
+    }
+
+    /// The data of `value`, if it is a constant.
+    pub fn as_constant(&self, value: ValueId) -> Option<&Tensor> {
+        match &self.graph[value].op {
+            Op::Constant(tensor) => Some(tensor),
+            _ => None,
+        }
+    }
+
+    /// The elements of an integer or bool `value`, if they follow from constants and symbols alone.
+    pub fn as_dims(&self, value: ValueId) -> Option<Vec<Dim>> {
+        match &self.graph[value].op {
+            Op::Dims(dims) => Some(dims.clone()),
+            Op::Constant(tensor) if !tensor.dtype().is_float() => {
+                tensor.iter().map(|element| i64::try_from(element.to_i128()).ok().map(Dim::fixed)).collect()
+            }
+            _ => None,
+        }
+    }
+
+    fn push(&mut self, op: Op, operands: Vec<ValueId>, dtype: DType, shape: Vec<Dim>) -> Result<ValueId> {
+        let node = Node { op, operands, ty: Type { dtype, shape }, origin: self.origin.clone() };
+        Ok(self.graph.push(node))
+    }
+}

@@ -1,0 +1,135 @@
+//! Proves inequalities between symbolic integers. Every "yes" is sound; a "no" proves nothing.
+
+use super::{Atom, Dim, Term};
+
+/// Inclusive limits. They are wide enough that saturation only ever loosens them.
+#[derive(Clone, Copy)]
+pub(super) struct Range {
+    low: i128,
+    high: i128,
+}
+
+const UNBOUNDED: i128 = 1 << 100;
+
+impl Range {
+    fn new(low: i128, high: i128) -> Range {
+        // Past the range of i64 a limit says nothing, and must not cancel against another.
+        let limit = i128::from(i64::MAX);
+        Range {
+            low: if low < -limit - 1 { -UNBOUNDED } else { low.min(limit) },
+            high: if high > limit { UNBOUNDED } else { high.max(-limit - 1) },
+        }
+    }
+
+    pub(super) fn of_terms(terms: &[Term]) -> Range {
+        terms.iter().fold(Range::new(0, 0), |sum, term| {
+            let coefficient = term.coefficient.into();
+            let term = term.factors.iter().map(Range::of_atom).fold(Range::new(coefficient, coefficient), Range::times);
+            Range::new(sum.low + term.low, sum.high + term.high)
+        })
+    }
+
+    fn of_atom(atom: &Atom) -> Range {
+        match *atom {
+            Atom::Symbol(_) => Range::new(0, UNBOUNDED),
+            Atom::Var(_, extent) => Range::new(0, (extent.range().high - 1).max(0)),
+            Atom::Min(a, b) => Range::new(a.range().low.min(b.range().low), a.range().high.min(b.range().high)),
+            Atom::Max(a, b) => Range::new(a.range().low.max(b.range().low), a.range().high.max(b.range().high)),
+            Atom::Broadcast(a, b) => Range::new(a.range().low.min(b.range().low), a.range().high.max(b.range().high)),
+            Atom::FloorDiv(a, b) => {
+                let Range { low, high } = a.range();
+                let over = |limit: i128, by: i64| match limit.abs() {
+                    UNBOUNDED => limit,
+                    _ => limit.div_euclid(by.into()),
+                };
+                match b.as_fixed() {
+                    Some(by) if by > 0 => Range::new(over(low, by), over(high, by)),
+                    _ if b.range().low >= 0 => Range::new(low.min(0), high.max(0)),
+                    _ => Range::new(-UNBOUNDED, UNBOUNDED),
+                }
+            }
+        }
+    }
+
+    fn times(self, other: Range) -> Range {
+        let corners = [(self.low, other.low), (self.low, other.high), (self.high, other.low), (self.high, other.high)];
+        let products = corners.map(|(a, b)| a.saturating_mul(b));
+        Range::new(products.into_iter().fold(i128::MAX, i128::min), products.into_iter().fold(i128::MIN, i128::max))
+    }
+}
+
+impl Dim {
+    fn range(self) -> Range {
+        let terms = self.terms.map_or(Range::new(0, 0), |terms| terms.range());
+        Range::new(terms.low + i128::from(self.constant), terms.high + i128::from(self.constant))
+    }
+
+    /// Whether `self <= other` for all values of the symbols and variables.
+    pub fn provably_le(self, other: Dim) -> bool {
+        self.le_within(other, 3)
+    }
+
+    /// Whether the two differ for all values of the symbols and variables.
+    pub fn provably_differs(self, other: Dim) -> bool {
+        let apart = |low: Dim, high: Dim| low.constant < i64::MAX && (low + 1).provably_le(high);
+        let step = (self - other).terms().iter().fold(0, |step, term| gcd(step, term.coefficient.unsigned_abs()));
+        let out_of_step = step > 1 && !self.constant.abs_diff(other.constant).is_multiple_of(step);
+        out_of_step || apart(self, other) || apart(other, self)
+    }
+
+    /// Whether `0 <= self < extent` for all values of the symbols and variables.
+    pub fn provably_within(self, extent: Dim) -> bool {
+        Dim::ZERO.provably_le(self) && (self + 1).provably_le(extent)
+    }
+
+    /// `depth` limits how many atoms are opened, which keeps the search short.
+    fn le_within(self, other: Dim, depth: u32) -> bool {
+        if other == Dim::fixed(i64::MAX) || self == Dim::fixed(i64::MIN) {
+            return true;
+        }
+        // The constants are kept apart, as models use the limits of i64 to mean "no limit".
+        let slack = Dim { constant: 0, ..other } - Dim { constant: 0, ..self };
+        let gap = i128::from(other.constant) - i128::from(self.constant);
+        if slack.range().low + gap >= 0 {
+            return true;
+        }
+        let (Ok(gap), true) = (i64::try_from(gap), depth > 0) else { return false };
+        let slack = slack + gap;
+        if let Some(least) = slack.at_worst_vars() {
+            return Dim::ZERO.le_within(least, depth - 1);
+        }
+        slack.terms().iter().any(|term| {
+            let [atom] = term.factors[..] else { return false };
+            let holds_with = |part: Dim| Dim::ZERO.le_within(slack + (part - atom) * term.coefficient, depth - 1);
+            match (atom, term.coefficient > 0) {
+                (Atom::Max(a, b), true) | (Atom::Min(a, b), false) => holds_with(a) || holds_with(b),
+                (Atom::Min(a, b), true) | (Atom::Max(a, b), false) => holds_with(a) && holds_with(b),
+                _ => false,
+            }
+        })
+    }
+
+    /// The least value over all variables, if there are some and the value is monotonic in each.
+    fn at_worst_vars(self) -> Option<Dim> {
+        let mut values = vec![Dim::ZERO; *self.vars().last()? as usize + 1];
+        for &atom in self.terms().iter().flat_map(|term| &term.factors) {
+            match atom {
+                Atom::Var(id, extent) => {
+                    let stride = self.stride(id as usize).filter(|stride| stride.vars().is_empty())?.range();
+                    values[id as usize] = match (stride.low >= 0, stride.high <= 0) {
+                        (true, _) => Dim::ZERO,
+                        (_, true) => extent - 1,
+                        _ => return None,
+                    };
+                }
+                _ if Dim::from(atom).vars().is_empty() => {}
+                _ => return None,
+            }
+        }
+        Some(self.substitute(&values))
+    }
+}
+
+pub(super) fn gcd(a: u64, b: u64) -> u64 {
+    if b == 0 { a } else { gcd(b, a % b) }
+}

@@ -1,0 +1,83 @@
+//! Floor division of symbolic integers, simplified where that can be proven.
+
+use super::bounds::gcd;
+use super::{Atom, Dim};
+
+impl Dim {
+    /// The quotient rounded down.
+    ///
+    /// Division by zero gives zero, except that a factor common to both sides cancels first:
+    /// `n * m / m` is `n`, which is what a reshape of an empty tensor needs.
+    pub fn floor_div(self, divisor: impl Into<Dim>) -> Dim {
+        let divisor = divisor.into();
+        match (self.as_fixed(), divisor.as_fixed()) {
+            (Some(0), _) | (_, Some(0)) => return Dim::ZERO,
+            (_, Some(1)) => return self,
+            (Some(a), Some(b)) => {
+                let rounded_up = a.wrapping_rem(b) != 0 && (a < 0) != (b < 0);
+                return Dim::fixed(a.wrapping_div(b) - i64::from(rounded_up));
+            }
+            (_, Some(by)) if by < 0 && by > i64::MIN => return (-self).floor_div(-by),
+            _ => {}
+        }
+        let (quotient, rest) = self.split_multiples(divisor);
+        if rest == Dim::ZERO || rest.provably_within(divisor) {
+            return quotient;
+        }
+        match divisor.as_fixed() {
+            Some(by) if by > 0 => quotient + rest.over_constant(by),
+            _ => Atom::FloorDiv(self, divisor).into(),
+        }
+    }
+
+    /// The quotient rounded up, for a positive divisor.
+    pub fn ceil_div(self, divisor: impl Into<Dim>) -> Dim {
+        let divisor = divisor.into();
+        (self + divisor - 1).floor_div(divisor)
+    }
+
+    /// The remainder of [`Dim::floor_div`].
+    pub fn modulo(self, divisor: impl Into<Dim>) -> Dim {
+        let divisor = divisor.into();
+        self - self.floor_div(divisor) * divisor
+    }
+
+    /// Returns `(q, r)` with `self == q * divisor + r`, by long division on the divisor's highest term.
+    fn split_multiples(self, divisor: Dim) -> (Dim, Dim) {
+        let highest = divisor.all_terms().max_by_key(|(factors, _)| factors.len());
+        let (lead, scale) = highest.expect("there is always a constant term");
+        let (mut quotient, mut rest) = (Dim::ZERO, self);
+        // Each round clears one term. The limit is for divisors whose other terms bring new ones.
+        for _ in 0..=2 * self.terms().len() {
+            let multiple = rest.all_terms().find_map(|(mut factors, coefficient)| {
+                for atom in &lead {
+                    factors.remove(factors.iter().position(|factor| factor == atom)?);
+                }
+                let times = match factors.is_empty() && lead.is_empty() {
+                    true => coefficient.checked_div_euclid(scale)?,
+                    false => coefficient.checked_div(scale).filter(|times| times * scale == coefficient)?,
+                };
+                (times != 0).then(|| Dim::from_terms([(factors, times)]))
+            });
+            let Some(multiple) = multiple else { break };
+            (quotient, rest) = (quotient + multiple, rest - multiple * divisor);
+        }
+        (quotient, rest)
+    }
+
+    fn over_constant(self, by: i64) -> Dim {
+        let common = self.terms().iter().fold(by as u64, |g, term| gcd(g, term.coefficient.unsigned_abs())) as i64;
+        if common > 1 {
+            let reduced = self.all_terms().map(|(factors, coefficient)| (factors, coefficient.div_euclid(common)));
+            return Dim::from_terms(reduced).floor_div(by / common);
+        }
+        // Nested quotients merge, so that strided layers agree on a size however they reached it.
+        if let Some(Atom::FloorDiv(inner, first)) = (self - self.constant).as_atom()
+            && let Some(first) = first.as_fixed().filter(|&first| first > 0)
+            && let Some(both) = first.checked_mul(by)
+        {
+            return (inner + Dim::fixed(self.constant) * first).floor_div(both);
+        }
+        Atom::FloorDiv(self, Dim::fixed(by)).into()
+    }
+}

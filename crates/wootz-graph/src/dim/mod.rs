@@ -1,0 +1,319 @@
+//! Symbolic integers: sizes, and the indices that range over them.
+//!
+//! Invariant: a [`Dim`] is a polynomial in canonical form, so two that differ only by the laws of
+//! a ring are `==`. That is what cancels a reshape's divisions once its index becomes an address.
+//! `==` therefore means "provably equal"; `!=` proves nothing.
+
+mod bounds;
+mod display;
+mod divide;
+mod intern;
+
+use std::collections::BTreeMap;
+use std::iter::{Product, Sum};
+use std::ops::{Add, Mul, Neg, Sub};
+
+use intern::Terms;
+
+/// An `i64` polynomial over [`Atom`]s. It is interned, so copies and comparisons are cheap.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Dim {
+    terms: Option<Terms>,
+    constant: i64,
+}
+
+/// A product of at least one atom, and its nonzero coefficient.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Term {
+    /// Sorted, with repeats for powers.
+    pub factors: Vec<Atom>,
+    /// Never zero.
+    pub coefficient: i64,
+}
+
+/// A factor that polynomial arithmetic cannot look into.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Atom {
+    /// A position in `Graph::symbols`: a size that is known when the model runs. Never negative.
+    Symbol(u32),
+    /// An index variable, by number, that lies in `0..extent`.
+    Var(u32, Dim),
+    /// The quotient rounded down. Division by zero gives zero.
+    FloorDiv(Dim, Dim),
+    /// The lesser of the two.
+    Min(Dim, Dim),
+    /// The greater of the two.
+    Max(Dim, Dim),
+    /// The second if the first is 1, otherwise the first.
+    Broadcast(Dim, Dim),
+}
+
+impl Dim {
+    /// The constant 0.
+    pub const ZERO: Dim = Dim::fixed(0);
+    /// The constant 1.
+    pub const ONE: Dim = Dim::fixed(1);
+
+    /// A constant.
+    pub const fn fixed(constant: i64) -> Dim {
+        Dim { terms: None, constant }
+    }
+
+    /// The value of the graph's symbol number `id`.
+    pub fn symbol(id: u32) -> Dim {
+        Atom::Symbol(id).into()
+    }
+
+    /// Index variable number `id`, which lies in `0..extent`. With an extent of 1 it is simply 0.
+    pub fn var(id: usize, extent: Dim) -> Dim {
+        let id = id.try_into().expect("fewer than 2^32 variables");
+        if extent == Dim::ONE { Dim::ZERO } else { Atom::Var(id, extent).into() }
+    }
+
+    /// The value, if it is a constant.
+    pub fn as_fixed(self) -> Option<i64> {
+        self.terms.is_none().then_some(self.constant)
+    }
+
+    /// The atom, if that is all there is.
+    pub fn as_atom(self) -> Option<Atom> {
+        match self.terms() {
+            [Term { factors, coefficient: 1 }] if self.constant == 0 && factors.len() == 1 => Some(factors[0]),
+            _ => None,
+        }
+    }
+
+    /// Every term but the constant one.
+    pub fn terms(self) -> &'static [Term] {
+        self.terms.map_or(&[], Terms::list)
+    }
+
+    /// The constant term.
+    pub fn constant_term(self) -> i64 {
+        self.constant
+    }
+
+    /// The numbers of the index variables that the value depends on, in order.
+    pub fn vars(self) -> &'static [u32] {
+        self.terms.map_or(&[], Terms::vars)
+    }
+
+    /// The symbols that the value depends on, in order.
+    pub fn symbols(self) -> &'static [u32] {
+        self.terms.map_or(&[], Terms::symbols)
+    }
+
+    /// Whether the value depends on index variable `id`.
+    pub fn has_var(self, id: usize) -> bool {
+        self.vars().iter().any(|&var| var as usize == id)
+    }
+
+    /// How much the value grows when variable `id` grows by one, if that is the same for all its values.
+    pub fn stride(self, id: usize) -> Option<Dim> {
+        let mut stride = Dim::ZERO;
+        for term in self.terms() {
+            let (moving, rest): (Vec<Atom>, Vec<Atom>) = term.factors.iter().partition(|&&a| Dim::from(a).has_var(id));
+            match moving[..] {
+                [] => {}
+                [Atom::Var(..)] => stride = stride + Dim::from_terms([(rest, term.coefficient)]),
+                _ => return None,
+            }
+        }
+        Some(stride)
+    }
+
+    /// Replaces each variable `k` by `values[k]`, all at once.
+    pub fn substitute(self, values: &[Dim]) -> Dim {
+        self.rewrite(&|dim| dim.vars().is_empty(), &|leaf| match leaf {
+            Atom::Var(id, _) => values[id as usize],
+            other => other.into(),
+        })
+    }
+
+    /// Replaces each symbol `k` by `value(k)`, in the extents of variables too.
+    pub fn substitute_symbols(self, value: &dyn Fn(u32) -> Dim) -> Dim {
+        self.rewrite(&|dim| dim.terms.is_none(), &|leaf| match leaf {
+            Atom::Symbol(id) => value(id),
+            Atom::Var(id, extent) => Dim::var(id as usize, extent.substitute_symbols(value)),
+            other => other.into(),
+        })
+    }
+
+    /// The value for given symbols and variables.
+    pub fn evaluate(self, symbols: &[i64], vars: &[i64]) -> i64 {
+        let number = |leaf| match leaf {
+            Atom::Symbol(id) => Dim::fixed(symbols[id as usize]),
+            Atom::Var(id, _) => Dim::fixed(vars[id as usize]),
+            other => other.into(),
+        };
+        self.rewrite(&|dim| dim.terms.is_none(), &number).constant
+    }
+
+    fn rewrite(self, is_done: &dyn Fn(Dim) -> bool, leaf: &dyn Fn(Atom) -> Dim) -> Dim {
+        // Deep sizes share their parts, so each part is rewritten once.
+        fn visit(dim: Dim, is_done: &dyn Fn(Dim) -> bool, leaf: &dyn Fn(Atom) -> Dim, seen: &mut Vec<[Dim; 2]>) -> Dim {
+            if is_done(dim) {
+                return dim;
+            }
+            if let Some(&[_, result]) = seen.iter().find(|[from, _]| *from == dim) {
+                return result;
+            }
+            let mut result = Dim::fixed(dim.constant);
+            for term in dim.terms() {
+                let mut product = Dim::fixed(term.coefficient);
+                for &atom in &term.factors {
+                    let mut inner = |part| visit(part, is_done, leaf, seen);
+                    let factor = match atom {
+                        Atom::Symbol(_) | Atom::Var(..) => leaf(atom),
+                        Atom::FloorDiv(a, b) => inner(a).floor_div(inner(b)),
+                        Atom::Min(a, b) => inner(a).min(inner(b)),
+                        Atom::Max(a, b) => inner(a).max(inner(b)),
+                        Atom::Broadcast(a, b) => inner(a).broadcast(inner(b)),
+                    };
+                    product = product * factor;
+                }
+                result = result + product;
+            }
+            seen.push([dim, result]);
+            result
+        }
+        visit(self, is_done, leaf, &mut Vec::new())
+    }
+
+    /// The lesser of the two.
+    pub fn min(self, other: impl Into<Dim>) -> Dim {
+        let other = other.into();
+        match (self.provably_le(other), other.provably_le(self)) {
+            (true, _) => self,
+            (_, true) => other,
+            _ => Atom::commutative(Atom::Min, self, other),
+        }
+    }
+
+    /// The greater of the two.
+    pub fn max(self, other: impl Into<Dim>) -> Dim {
+        let other = other.into();
+        match (self.provably_le(other), other.provably_le(self)) {
+            (true, _) => other,
+            (_, true) => self,
+            _ => Atom::commutative(Atom::Max, self, other),
+        }
+    }
+
+    /// The size that two sizes broadcast to, provided that they are equal or one of them is 1.
+    pub fn broadcast(self, other: Dim) -> Dim {
+        if self == other || other == Dim::ONE || self.provably_differs(Dim::ONE) || self.absorbs(other) {
+            self
+        } else if self == Dim::ONE || other.provably_differs(Dim::ONE) || other.absorbs(self) {
+            other
+        } else {
+            Atom::commutative(Atom::Broadcast, self, other)
+        }
+    }
+
+    /// Whether `other` is known to have been broadcast into this size already.
+    fn absorbs(self, other: Dim) -> bool {
+        let contains = |part: Dim| part == other || part.absorbs(other);
+        other.is_capped_form_of(self)
+            || matches!(self.as_atom(), Some(Atom::Broadcast(a, b)) if contains(a) || contains(b))
+    }
+
+    /// Whether this is `min(size, c)` with `c > 1`, as a slice of a table of positions is.
+    /// Then either both are 1 or neither is, so they broadcast only by being equal.
+    pub(crate) fn is_capped_form_of(self, size: Dim) -> bool {
+        let caps = |a: Dim, cap: Dim| a == size && Dim::fixed(2).provably_le(cap);
+        matches!(self.as_atom(), Some(Atom::Min(a, b)) if caps(a, b) || caps(b, a))
+    }
+
+    fn from_terms(terms: impl IntoIterator<Item = (Vec<Atom>, i64)>) -> Dim {
+        let mut sums = BTreeMap::<Vec<Atom>, i64>::new();
+        for (factors, coefficient) in terms {
+            let sum = sums.entry(factors).or_default();
+            *sum = sum.wrapping_add(coefficient);
+        }
+        let constant = sums.remove(&Vec::new()).unwrap_or(0);
+        let nonzero = sums.into_iter().filter(|&(_, coefficient)| coefficient != 0);
+        Dim {
+            terms: Terms::new(nonzero.map(|(factors, coefficient)| Term { factors, coefficient }).collect()),
+            constant,
+        }
+    }
+
+    fn all_terms(self) -> impl Iterator<Item = (Vec<Atom>, i64)> {
+        self.terms().iter().map(|term| (term.factors.clone(), term.coefficient)).chain([(Vec::new(), self.constant)])
+    }
+}
+
+impl Atom {
+    fn commutative(make: fn(Dim, Dim) -> Atom, a: Dim, b: Dim) -> Dim {
+        if intern::order(a, b).is_le() { make(a, b) } else { make(b, a) }.into()
+    }
+}
+
+impl From<Atom> for Dim {
+    fn from(atom: Atom) -> Dim {
+        Dim { terms: Terms::new(vec![Term { factors: vec![atom], coefficient: 1 }]), constant: 0 }
+    }
+}
+
+impl From<i64> for Dim {
+    fn from(constant: i64) -> Dim {
+        Dim::fixed(constant)
+    }
+}
+
+impl<T: Into<Dim>> Add<T> for Dim {
+    type Output = Dim;
+    fn add(self, other: T) -> Dim {
+        let other = other.into();
+        if self.terms.is_none() || other.terms.is_none() {
+            return Dim { terms: self.terms.or(other.terms), constant: self.constant.wrapping_add(other.constant) };
+        }
+        Dim::from_terms(self.all_terms().chain(other.all_terms()))
+    }
+}
+
+impl<T: Into<Dim>> Sub<T> for Dim {
+    type Output = Dim;
+    fn sub(self, other: T) -> Dim {
+        self + -other.into()
+    }
+}
+
+impl Neg for Dim {
+    type Output = Dim;
+    fn neg(self) -> Dim {
+        self * -1
+    }
+}
+
+impl<T: Into<Dim>> Mul<T> for Dim {
+    type Output = Dim;
+    fn mul(self, other: T) -> Dim {
+        let other = other.into();
+        match (self.as_fixed(), other.as_fixed()) {
+            (Some(a), Some(b)) => Dim::fixed(a.wrapping_mul(b)),
+            (Some(1), _) => other,
+            (_, Some(1)) => self,
+            _ => Dim::from_terms(self.all_terms().flat_map(|(left, a)| {
+                other.all_terms().map(move |(mut factors, b)| {
+                    factors.extend(&left);
+                    factors.sort();
+                    (factors, a.wrapping_mul(b))
+                })
+            })),
+        }
+    }
+}
+
+impl Sum for Dim {
+    fn sum<I: Iterator<Item = Dim>>(dims: I) -> Dim {
+        dims.fold(Dim::ZERO, Add::add)
+    }
+}
+
+impl Product for Dim {
+    fn product<I: Iterator<Item = Dim>>(dims: I) -> Dim {
+        dims.fold(Dim::ONE, Mul::mul)
+    }
+}

@@ -1,0 +1,205 @@
+//! The graph and its primitives.
+//!
+//! Invariant: once the graph's checks have passed, every size is non-negative and every index that
+//! has no `outside` value lies within its operand. Generated code relies on this for memory safety.
+//!
+//! Index variables are numbered by the node: first the axes of its result, then those it reduces.
+
+use crate::{DType, Dim, Formula, Scalar, Tensor};
+
+/// A position in [`Graph::nodes`]. Operands precede their users, so id order is a valid run order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ValueId(u32);
+
+impl ValueId {
+    /// The node's number, counted from 0.
+    pub fn number(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// A tensor's element type and shape.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Type {
+    /// The type of the elements.
+    pub dtype: DType,
+    /// The size of each axis, free of index variables.
+    pub shape: Vec<Dim>,
+}
+
+/// A way to combine many elements into one. f16 and bf16 accumulate in f32.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs)]
+pub enum Reduce {
+    Sum,
+    Product,
+    Min,
+    Max,
+}
+
+impl Reduce {
+    /// The operation that joins two partial results.
+    pub fn combiner(self) -> crate::Binary {
+        match self {
+            Reduce::Sum => crate::Binary::Add,
+            Reduce::Product => crate::Binary::Mul,
+            Reduce::Min => crate::Binary::Min,
+            Reduce::Max => crate::Binary::Max,
+        }
+    }
+
+    /// The result for no elements.
+    pub fn identity(self, dtype: DType) -> Scalar {
+        match self {
+            Reduce::Sum => Scalar::from_i128(dtype, 0),
+            Reduce::Product => Scalar::from_i128(dtype, 1),
+            Reduce::Min => Scalar::highest(dtype),
+            Reduce::Max => Scalar::lowest(dtype),
+        }
+    }
+}
+
+/// How a contraction reads one operand.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Access {
+    /// A position along each of the operand's axes.
+    pub index: Vec<Dim>,
+    /// Whether the index may lie outside the operand, where it reads zero.
+    pub padded: bool,
+}
+
+/// The primitives.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Op {
+    /// The value of one of [`Graph::inputs`].
+    Input,
+    /// Data known at compile time.
+    Constant(Tensor),
+    /// A small integer or bool tensor whose elements, in row-major order, are functions of the symbols.
+    Dims(Vec<Dim>),
+    /// Computes each element from the same element of each operand. All have the result's shape.
+    Map(Formula),
+    /// The operand's element at an index map: reshape, transposition, slice and broadcast alike.
+    View(Vec<Dim>),
+    /// Combines the operand along these ascending axes, which have size 1 in the result.
+    Reduce(Reduce, Vec<usize>),
+    /// Sums products of two operands of the result's type: matrix products and convolutions.
+    Contraction {
+        /// How each operand is read. Weights, if there are any, come second.
+        operands: [Access; 2],
+        /// The extents of the variables that are summed over.
+        extents: Vec<Dim>,
+    },
+    /// Joins the operands along an axis.
+    Concat(usize),
+    /// Computes each element from elements at any positions: gathers, pooling, padding and the like.
+    Indexed {
+        /// The element, or one term of it when there is a reduction.
+        formula: Formula,
+        /// How terms are combined, and the extents of the variables that they range over.
+        reduction: Option<(Reduce, Vec<Dim>)>,
+    },
+    /// Turns integer indices in `-extent..extent` into i64 indices in `0..extent`, and fails the run
+    /// on any other. The node's check is made whenever its value is needed.
+    CheckedIndex {
+        /// The size of the axis that is indexed.
+        extent: Dim,
+        /// The failure's text, in three pieces: the index goes in the first gap, the extent in the second.
+        text: Vec<String>,
+    },
+}
+
+/// One primitive applied to earlier values.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Node {
+    /// What is computed.
+    pub op: Op,
+    /// What it is computed from.
+    pub operands: Vec<ValueId>,
+    /// The result's type.
+    pub ty: Type,
+    /// The model's own name for the node or weight that this came from. May be empty.
+    pub origin: String,
+}
+
+/// Text with numbers that are known only when the model runs.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Message {
+    /// One piece more than there are values.
+    pub text: Vec<String>,
+    /// A value goes between each two pieces.
+    pub values: Vec<Dim>,
+}
+
+/// A condition on the symbols that could not be proven, and so is tested before each run.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Check {
+    /// The check passes if any of these is zero.
+    pub any_zero: Vec<Dim>,
+    /// What the caller is told otherwise.
+    pub message: Message,
+}
+
+/// A size that the shapes of the inputs give.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Symbol {
+    /// The model's name for the dimension.
+    pub name: String,
+}
+
+/// A named input or output.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Port {
+    /// The model's name for the tensor.
+    pub name: String,
+    /// Its value. Any value may be an output, any number of times.
+    pub value: ValueId,
+}
+
+/// A whole model.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Graph {
+    /// The values, operands first.
+    pub nodes: Vec<Node>,
+    /// Each of their dimensions is a constant or one symbol.
+    pub inputs: Vec<Port>,
+    /// The results, in order.
+    pub outputs: Vec<Port>,
+    /// Each appears in the shape of some input.
+    pub symbols: Vec<Symbol>,
+    /// Tested in order, so the first failure names the cause.
+    pub checks: Vec<Check>,
+}
+
+impl Graph {
+    /// Appends a node as it is. [`Builder`](crate::Builder) infers and checks types as well.
+    pub fn push(&mut self, node: Node) -> ValueId {
+        let id = ValueId(self.nodes.len().try_into().expect("fewer than 2^32 nodes"));
+        debug_assert!(node.operands.iter().all(|&operand| operand < id));
+        self.nodes.push(node);
+        id
+    }
+
+    /// Every value, operands first.
+    pub fn values(&self) -> impl DoubleEndedIterator<Item = ValueId> + use<> {
+        (0..self.nodes.len() as u32).map(ValueId)
+    }
+
+    /// A dimension in the model's own names.
+    pub fn dim_text(&self, dim: Dim) -> String {
+        dim.text(&|id| self.symbols[id as usize].name.clone())
+    }
+
+    /// A type in the model's own names, such as `f32[batch, 3]`.
+    pub fn type_text(&self, ty: &Type) -> String {
+        let dims: Vec<String> = ty.shape.iter().map(|&dim| self.dim_text(dim)).collect();
+        format!("{}[{}]", ty.dtype, dims.join(", "))
+    }
+}
+
+impl std::ops::Index<ValueId> for Graph {
+    type Output = Node;
+    fn index(&self, value: ValueId) -> &Node {
+        &self.nodes[value.number()]
+    }
+}

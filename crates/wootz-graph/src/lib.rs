@@ -1,0 +1,21 @@
+//! The graph IR: tensors with symbolic dimensions, computed by a few primitives.
+//!
+//! Front ends make a [`Graph`] with a [`Builder`]; the kernel crate turns it into loops.
+
+mod builder;
+mod dim;
+mod error;
+mod expr;
+mod formula;
+mod graph;
+pub mod index;
+mod tensor;
+
+pub use builder::Builder;
+pub use dim::{Atom, Dim, Term};
+pub use error::{Error, Result};
+pub use expr::{Expr, Position};
+pub use formula::{Binary, Formula, Index, Read, Step, StepId, Unary};
+pub use graph::{Access, Check, Graph, Message, Node, Op, Port, Reduce, Symbol, Type, ValueId};
+pub use tensor::{Scalar, Tensor};
+pub use wootz_abi::DType;
