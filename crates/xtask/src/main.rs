@@ -1,0 +1,113 @@
+//! `cargo xtask`: the project's tests, lints, conformance checks and benchmarks.
+//!
+//! Each task sets up what it needs, and no more, under `target/xtask`. Deleting that folder starts afresh.
+
+mod setup;
+
+use std::{env, error::Error, ffi::OsString, path::PathBuf, process::ExitCode};
+
+use setup::{Suite, cargo, python, root, run};
+
+type Result<T = ()> = std::result::Result<T, Box<dyn Error>>;
+
+const USAGE: &str = "\
+Usage: cargo xtask TASK [ARGUMENTS]
+
+Tasks:
+  test [PART [ARGUMENTS]]     Run every test, or one part: rust, python (which drives the C tests) or onnx
+  lint                        Run rustfmt, clippy, ruff and mypy
+  conform [SUITE] [OPTIONS]   Judge a release build on `node` (ONNX's operator tests), `cases`, or both;
+                              --update records which cases pass
+  zoo [MODEL]...              Export real models and inputs for them (installs torch: about 6 GB)
+  race [OPTIONS]              Time the zoo's models against onnxruntime and OpenVINO
+
+`conform`, `zoo` and `race` list their options with --help.
+
+Environment:
+  WOOTZ_PYTHON   A Python interpreter that has the packages of tools/requirements already
+  WOOTZ_ZOO      The zoo's folder, in place of target/xtask/zoo";
+
+fn main() -> ExitCode {
+    let arguments: Vec<OsString> = env::args_os().skip(1).collect();
+    let outcome = match split(&arguments) {
+        (Some("test"), rest) => test(rest),
+        (Some("lint"), []) => lint(),
+        (Some("conform"), rest) => conform("release", rest),
+        (Some("zoo"), rest) => zoo(rest),
+        (Some("race"), rest) => race(rest),
+        (Some("help" | "--help" | "-h"), _) => {
+            println!("{USAGE}");
+            Ok(())
+        }
+        _ => {
+            eprintln!("{USAGE}");
+            return ExitCode::from(2);
+        }
+    };
+    if let Err(error) = outcome {
+        eprintln!("error: {error}");
+        return ExitCode::FAILURE;
+    }
+    ExitCode::SUCCESS
+}
+
+fn split(arguments: &[OsString]) -> (Option<&str>, &[OsString]) {
+    arguments.split_first().map_or((None, arguments), |(first, rest)| (Some(first.to_str().unwrap_or("")), rest))
+}
+
+/// Uses the debug build throughout, whose assertions and overflow checks catch more.
+fn test(arguments: &[OsString]) -> Result {
+    match split(arguments) {
+        (None, _) => ["rust", "python", "onnx"].iter().try_for_each(|part| test(&[part.into()])),
+        (Some("rust"), rest) => run(cargo().args(["test", "--workspace"]).args(rest)),
+        (Some("python"), rest) => {
+            let wootz = setup::wootz("debug")?;
+            run(python("test")?.current_dir(root()).env("WOOTZ", wootz).args(["-m", "pytest"]).args(rest))
+        }
+        (Some("onnx"), rest) => conform("debug", rest),
+        (Some(part), _) => Err(format!("there is no part {part:?}; choose rust, python or onnx").into()),
+    }
+}
+
+fn lint() -> Result {
+    run(cargo().args(["fmt", "--all", "--check"]))?;
+    run(cargo().args(["clippy", "--workspace", "--all-targets", "--", "--deny", "warnings"]))?;
+    for tool in [&["ruff", "check"][..], &["ruff", "format", "--check"], &["mypy"]] {
+        run(python("lint")?.current_dir(root()).arg("-m").args(tool))?;
+    }
+    Ok(())
+}
+
+fn conform(profile: &str, arguments: &[OsString]) -> Result {
+    let (suites, options) = match split(arguments) {
+        (Some("node"), rest) => (&[Suite::NODE][..], rest),
+        (Some("cases"), rest) => (&[Suite::CASES][..], rest),
+        _ => (&[Suite::CASES, Suite::NODE][..], arguments),
+    };
+    let wootz = setup::wootz(profile)?;
+    let mut outcome = Ok(());
+    for suite in suites {
+        let passing = root().join(format!("tests/onnx/{}.txt", suite.name));
+        let mut judge = python("test")?;
+        judge.env("WOOTZ", &wootz).arg(root().join("tools/referee/conform.py")).arg(suite.generate()?);
+        outcome = outcome.and(run(judge.arg("--passing").arg(passing).args(options)));
+    }
+    outcome
+}
+
+fn zoo_folder() -> PathBuf {
+    env::var_os("WOOTZ_ZOO").map_or_else(|| setup::scratch().join("zoo"), PathBuf::from)
+}
+
+fn zoo(arguments: &[OsString]) -> Result {
+    run(python("zoo")?.arg(root().join("tools/zoo/make_zoo.py")).arg(zoo_folder()).args(arguments))
+}
+
+fn race(options: &[OsString]) -> Result {
+    let zoo = zoo_folder();
+    if !zoo.is_dir() && !options.iter().any(|option| option == "--help" || option == "-h") {
+        return Err(format!("there is no zoo in {}; make one with `cargo xtask zoo [MODEL]...`", zoo.display()).into());
+    }
+    let wootz = setup::wootz("release")?;
+    run(python("race")?.env("WOOTZ", wootz).arg(root().join("tools/referee/race.py")).arg(zoo).args(options))
+}
