@@ -2,6 +2,16 @@
 
 #![no_std]
 
-mod dtype;
+#[cfg(feature = "alloc")]
+extern crate alloc;
 
+pub mod descriptor;
+mod dlpack;
+mod dtype;
+mod packed;
+mod run;
+
+pub use dlpack::{DLDataType, DLDevice, DLTensor};
 pub use dtype::DType;
+pub use packed::{ArrayObject, ObjectHeader, PackedFunction, TensorObject, Value};
+pub use run::{ALIGNMENT, Arguments, Binding, Context, External, MAX_THREADS, Output, RunFunction, Status, Task};

@@ -1,0 +1,43 @@
+//! Loads and runs libraries compiled by wootz. It holds no compiler code.
+//!
+//! ```no_run
+//! use wootz_runtime::{DType, Library, TensorRef};
+//!
+//! let library = Library::load("model.so")?;
+//! let pixels = [0.5f32; 64].map(f32::to_ne_bytes);
+//! let outputs = library.run(&[TensorRef { dtype: DType::F32, shape: &[1, 64], bytes: pixels.as_flattened() }])?;
+//! println!("{:?}", outputs[0].shape());
+//! # Ok::<(), wootz_runtime::Error>(())
+//! ```
+
+mod library;
+mod runner;
+mod tensor;
+
+pub use library::{Library, read_descriptor};
+pub use runner::Runner;
+pub use tensor::{Tensor, TensorRef};
+pub use wootz_abi::descriptor::{Descriptor, Dimension, FORMAT_VERSION, TensorInfo, WeightInfo};
+pub use wootz_abi::{DType, Status};
+
+/// Why a library could not be loaded or run.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The file is unreadable, or is not a library that this runtime can use.
+    #[error("cannot load {}: {reason}", path.display())]
+    Load {
+        /// The file, as the caller named it.
+        path: std::path::PathBuf,
+        /// What is wrong with it.
+        reason: String,
+    },
+    /// The inputs were refused, or the run failed.
+    #[error("{message}")]
+    Run {
+        /// The kind of failure.
+        status: Status,
+        /// What went wrong, in the model's own names.
+        message: String,
+    },
+}

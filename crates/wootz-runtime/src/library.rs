@@ -1,0 +1,118 @@
+//! Opens compiled libraries.
+//!
+//! No code from a file runs until its descriptor has been accepted, and the code that is loaded is that of the file
+//! which the path names now, whatever was loaded from the same path before.
+
+use crate::{Descriptor, Error, Runner, Tensor, TensorRef};
+use object::{Architecture, Endianness, Object, ObjectKind, ObjectSection, ReadCache, read::elf::ElfFile64};
+use std::{
+    error::Error as _,
+    ffi::OsString,
+    fs::{self, File},
+    num::NonZeroUsize,
+    os::unix::fs::MetadataExt,
+    path::Path,
+};
+use wootz_abi::{RunFunction, descriptor::DESCRIPTOR_SECTION};
+
+/// A loaded model. Any number of threads may run it at once.
+#[derive(Debug)]
+pub struct Library {
+    descriptor: Descriptor,
+    pub(crate) entry: RunFunction,
+    pub(crate) threads: Option<NonZeroUsize>,
+    /// Keeps `entry` mapped.
+    _handle: libloading::Library,
+}
+
+impl Library {
+    /// Loads the library at `path`. It is native code: load only files that you would trust as programs.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self, Error> {
+        let path = path.as_ref();
+        Self::open(path).map_err(|reason| Error::Load { path: path.into(), reason })
+    }
+
+    fn open(path: &Path) -> Result<Self, String> {
+        let file = open_file(path)?;
+        let (descriptor, architecture) = describe(&file)?;
+        if architecture != Architecture::X86_64 || !cfg!(target_arch = "x86_64") {
+            return Err(format!("it was compiled for {}, which this machine cannot run", descriptor.target));
+        }
+        let inode = file.metadata().map_err(|error| error.to_string())?.ino();
+        let name = spell_with_inode(&fs::canonicalize(path).map_err(|error| error.to_string())?, inode);
+        let explain = |error: libloading::Error| error.source().map_or(error.to_string(), ToString::to_string);
+        // SAFETY: the descriptor shows a wootz library, which has no initialiser and exports `wootz_run` with this type.
+        let (handle, entry) = unsafe {
+            let flags = libloading::os::unix::RTLD_NOW | libloading::os::unix::RTLD_LOCAL;
+            let handle = libloading::os::unix::Library::open(Some(&name), flags).map_err(explain)?;
+            let entry = *handle.get::<RunFunction>(b"wootz_run").map_err(explain)?;
+            (handle.into(), entry)
+        };
+        if fs::metadata(&name).map_err(|error| error.to_string())?.ino() != inode {
+            return Err("it was replaced while it was being loaded".into());
+        }
+        Ok(Self { descriptor, entry, threads: None, _handle: handle })
+    }
+
+    /// The signature, weights and options.
+    pub fn descriptor(&self) -> &Descriptor {
+        &self.descriptor
+    }
+
+    /// Sets how many threads a run uses. `None` leaves that to `WOOTZ_NUM_THREADS`, or else the usable cores.
+    pub fn set_threads(&mut self, threads: Option<NonZeroUsize>) {
+        self.threads = threads;
+    }
+
+    /// Runs the model. The inputs and outputs are in the descriptor's order.
+    pub fn run(&self, inputs: &[TensorRef<'_>]) -> Result<Vec<Tensor>, Error> {
+        let mut runner = self.runner();
+        runner.run(inputs)?;
+        Ok(runner.outputs)
+    }
+
+    /// Prepares for many runs that reuse their outputs' memory.
+    pub fn runner(&self) -> Runner<'_> {
+        Runner::new(self)
+    }
+}
+
+/// Reads a library's descriptor without loading the library or running any of its code.
+pub fn read_descriptor(path: impl AsRef<Path>) -> Result<Descriptor, Error> {
+    let path = path.as_ref();
+    let described = open_file(path).and_then(|file| describe(&file));
+    described.map(|(descriptor, _)| descriptor).map_err(|reason| Error::Load { path: path.into(), reason })
+}
+
+fn open_file(path: &Path) -> Result<File, String> {
+    // Checked first, since opening a pipe would wait for a writer.
+    if !fs::metadata(path).map_err(|error| error.to_string())?.is_file() {
+        return Err("it is not a regular file".into());
+    }
+    File::open(path).map_err(|error| error.to_string())
+}
+
+fn describe(file: &File) -> Result<(Descriptor, Architecture), String> {
+    let cache = ReadCache::new(file);
+    if object::FileKind::parse(&cache).ok() != Some(object::FileKind::Elf64) {
+        return Err("it is not a library compiled by wootz".into());
+    }
+    // The section table is last in the file, so this also notices a partial copy.
+    let damaged = |error| format!("it is cut short or damaged ({error})");
+    let elf = ElfFile64::<Endianness, _>::parse(&cache).map_err(damaged)?;
+    let section = elf.section_by_name(DESCRIPTOR_SECTION).filter(|_| elf.kind() == ObjectKind::Dynamic);
+    let section = section.ok_or("it is not a library compiled by wootz")?;
+    let descriptor = Descriptor::decode(section.data().map_err(damaged)?).map_err(|error| error.to_string())?;
+    Ok((descriptor, elf.architecture()))
+}
+
+/// Spells an absolute path in a way that no other file at that path shares.
+///
+/// The dynamic loader returns what it already holds under a name without looking at the file. A mapped file keeps
+/// its inode number to itself, so the number's bits go in front, as `/.` and `//.`, which lead nowhere.
+fn spell_with_inode(path: &Path, inode: u64) -> OsString {
+    let bits = (0..u64::BITS - inode.leading_zeros()).map(|bit| if inode >> bit & 1 == 0 { "/." } else { "//." });
+    let mut name = OsString::from(bits.collect::<String>());
+    name.push(path);
+    name
+}
