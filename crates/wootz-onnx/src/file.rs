@@ -1,0 +1,114 @@
+//! Maps a model's files into memory, so that weights are never copied.
+//!
+//! Invariant: a model can only name files in or below its own folder. Symbolic links there are
+//! followed, since the user put them there: a Hugging Face cache consists of them.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io;
+use std::path::{Component, Path, PathBuf};
+
+use bytes::Bytes;
+use prost::Message;
+use wootz_graph::{Error, Result};
+
+use crate::proto::{GraphProto, ModelProto, NodeProto};
+
+/// How ONNX's own operators are named in messages. Files may also leave this domain empty.
+pub const STANDARD_DOMAIN: &str = "ai.onnx";
+
+/// A decoded model file.
+pub struct ModelFile {
+    pub producer: String,
+    /// The version of each domain, in the file's order.
+    pub opsets: Vec<(String, i64)>,
+    pub graph: GraphProto,
+    pub folder: Folder,
+}
+
+impl ModelFile {
+    pub fn open(path: &Path) -> Result<ModelFile> {
+        let model = decode(path, "model")?;
+        ModelFile::new(model, Folder::of(path))
+            .map_err(|why| Error(format!("{} is not an ONNX model, or is cut short: {why}", path.display())))
+    }
+
+    pub fn new(model: ModelProto, folder: Folder) -> Result<ModelFile> {
+        let graph = model.graph.ok_or_else(|| Error("it holds no graph".into()))?;
+        if model.opset_import.is_empty() {
+            return Err(Error("it names no opset".into()));
+        }
+        let opsets = model.opset_import.iter().map(|opset| (domain(&opset.domain).into(), opset.version)).collect();
+        let producer = format!("{} {}", model.producer_name, model.producer_version).trim().into();
+        Ok(ModelFile { producer, opsets, graph, folder })
+    }
+
+    /// The version that defines `node`, or 0 if the model gives none.
+    pub fn opset(&self, node: &NodeProto) -> i64 {
+        // Where a domain is listed twice, the specification lets the highest version win.
+        let listed = self.opsets.iter().filter(|(name, _)| name == domain(&node.domain));
+        listed.map(|&(_, version)| version).max().unwrap_or(0)
+    }
+}
+
+/// The full name of a domain as a file spells it.
+pub fn domain(name: &str) -> &str {
+    if name.is_empty() { STANDARD_DOMAIN } else { name }
+}
+
+/// Decodes the protobuf file at `path`, which should hold an ONNX `what`.
+pub fn decode<M: Message + Default>(path: &Path, what: &str) -> Result<M> {
+    M::decode(map(path)?)
+        .map_err(|why| Error(format!("{} is not an ONNX {what}, or is cut short: {why}", path.display())))
+}
+
+fn map(path: &Path) -> Result<Bytes> {
+    let open = || {
+        // Asked first, because opening a pipe would wait for a writer.
+        if !fs::metadata(path)?.is_file() {
+            return Err(io::Error::other("it is not a regular file"));
+        }
+        // SAFETY: the mapping is read-only, and the crate's documentation forbids changing a file in use.
+        let mapping = unsafe { memmap2::Mmap::map(&File::open(path)?) }?;
+        if mapping.starts_with(b"version https://git-lfs") {
+            return Err(io::Error::other("it is a Git LFS pointer; fetch its content with `git lfs pull`"));
+        }
+        Ok(Bytes::from_owner(mapping))
+    };
+    open().map_err(|why| Error(format!("cannot read {}: {why}", path.display())))
+}
+
+/// The folder that holds a model's external data. Each file is mapped once.
+#[derive(Default)]
+pub struct Folder {
+    path: PathBuf,
+    mapped: RefCell<HashMap<String, Bytes>>,
+}
+
+impl Folder {
+    /// The folder in which `file` is listed, wherever it may link to.
+    pub fn of(file: &Path) -> Folder {
+        Folder { path: file.parent().unwrap_or(file).into(), mapped: RefCell::default() }
+    }
+
+    /// `length` bytes from `offset` in the file at `location`.
+    pub fn read(&self, location: &str, offset: usize, length: usize) -> Result<Bytes> {
+        if !Path::new(location).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
+            return Err(Error(format!("the location {location:?} must be a relative path without \"..\"")));
+        }
+        let (path, mut mapped) = (self.path.join(location), self.mapped.borrow_mut());
+        if !mapped.contains_key(location) {
+            mapped.insert(location.into(), map(&path)?);
+        }
+        let file = &mapped[location];
+        match offset.checked_add(length) {
+            Some(end) if end <= file.len() => Ok(file.slice(offset..end)),
+            _ => Err(Error(format!(
+                "{} is too short: it has {} bytes, but {length} are needed from offset {offset}",
+                path.display(),
+                file.len()
+            ))),
+        }
+    }
+}

@@ -1,0 +1,27 @@
+//! ONNX in, graph out.
+//!
+//! Invariant: a model is imported with the meaning that its opset gives it, or refused in its own
+//! names. Only the declared inputs are trusted: every other shape is inferred from them.
+//!
+//! Files are mapped, not read, and a graph's weights point into them. They must not be changed
+//! while the graph, or a tensor from [`read_tensor`], is alive.
+
+mod declared;
+mod file;
+mod import;
+mod inputs;
+mod node;
+mod ops;
+mod order;
+mod proto;
+mod survey;
+mod tensor;
+#[doc(hidden)]
+pub mod testing;
+
+pub use declared::{Declared, DeclaredDim};
+pub use import::import;
+pub use inputs::ImportOptions;
+pub use survey::{Survey, Unsupported, survey};
+pub use tensor::read_tensor;
+pub use wootz_graph::Error;

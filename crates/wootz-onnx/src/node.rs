@@ -1,0 +1,249 @@
+//! One ONNX node, as an operator's function sees it.
+//!
+//! Invariant: an attribute or input is reached only through a method that records it. Whatever the
+//! function did not ask for is refused afterwards, so no operator can ignore something by accident.
+
+use std::cell::Cell;
+use std::collections::HashSet;
+use std::fmt::Display;
+
+use wootz_graph::{Builder, Dim, Error, Result, Tensor, ValueId, index};
+
+use crate::file::Folder;
+use crate::proto::{AttributeProto, AttributeType, NodeProto};
+use crate::tensor;
+
+/// The node's name, or its first output's if it has none.
+pub fn name(node: &NodeProto) -> &str {
+    [&node.name].into_iter().chain(&node.output).find(|name| !name.is_empty()).unwrap_or(&node.name)
+}
+
+/// A node whose inputs have values.
+pub struct Node<'a> {
+    /// The version of the operator set.
+    pub opset: i64,
+    proto: &'a NodeProto,
+    description: String,
+    folder: &'a Folder,
+    inputs: Vec<Option<ValueId>>,
+    input_used: Vec<Cell<bool>>,
+    attribute_used: Vec<Cell<bool>>,
+}
+
+impl<'a> Node<'a> {
+    pub fn new(
+        proto: &'a NodeProto,
+        opset: i64,
+        description: String,
+        inputs: Vec<Option<ValueId>>,
+        folder: &'a Folder,
+    ) -> Node<'a> {
+        let input_used = inputs.iter().map(|input| Cell::new(input.is_none())).collect();
+        let attribute_used = vec![Cell::new(false); proto.attribute.len()];
+        Node { opset, proto, description, folder, inputs, input_used, attribute_used }
+    }
+
+    /// A refusal of this node.
+    pub fn error(&self, what: impl Display) -> Error {
+        Error(format!("{}: {what}", self.description))
+    }
+
+    /// Refuses the attributes and inputs that were never asked for, and any output past `results`.
+    pub fn refuse_leftovers(&self, results: usize) -> Result<()> {
+        let unused = |used: &[Cell<bool>]| used.iter().position(|used| !used.get());
+        if let Some(position) = unused(&self.attribute_used) {
+            let (earlier, name) = (&self.proto.attribute[..position], &self.proto.attribute[position].name);
+            let why = if earlier.iter().any(|other| other.name == *name) { "given twice" } else { "not supported" };
+            return Err(self.error(format!("attribute {name:?} is {why}")));
+        }
+        if let Some(position) = unused(&self.input_used) {
+            return Err(self.error(format!("input {position} ({:?}) is not supported", self.proto.input[position])));
+        }
+        match (results..self.output_count()).find(|&position| self.wants_output(position)) {
+            Some(position) => {
+                Err(self.error(format!("output {position} ({:?}) is not supported", self.proto.output[position])))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// The number of outputs, omitted ones included.
+    pub fn output_count(&self) -> usize {
+        self.proto.output.len()
+    }
+
+    /// Whether the model names this output.
+    pub fn wants_output(&self, position: usize) -> bool {
+        self.proto.output.get(position).is_some_and(|name| !name.is_empty())
+    }
+
+    /// An input that may be omitted.
+    pub fn optional(&self, position: usize) -> Option<ValueId> {
+        self.input_used.get(position)?.set(true);
+        self.inputs[position]
+    }
+
+    /// An input that must be there.
+    pub fn input(&self, position: usize) -> Result<ValueId> {
+        self.optional(position).ok_or_else(|| self.error(format!("input {position} is missing")))
+    }
+
+    /// The first `N` inputs.
+    pub fn inputs<const N: usize>(&self) -> Result<[ValueId; N]> {
+        let values = (0..N).map(|position| self.input(position)).collect::<Result<Vec<_>>>()?;
+        Ok(std::array::from_fn(|position| values[position]))
+    }
+
+    /// Every input of a variadic operator: at least one.
+    pub fn all_inputs(&self) -> Result<Vec<ValueId>> {
+        (0..self.inputs.len().max(1)).map(|position| self.input(position)).collect()
+    }
+
+    /// The elements of an optional integer input, which must follow from constants and symbols.
+    pub fn known(&self, b: &Builder, position: usize, what: &str) -> Result<Option<Vec<Dim>>> {
+        let Some(value) = self.optional(position) else { return Ok(None) };
+        if !b.dtype(value).is_integer() || b.rank(value) > 1 {
+            return Err(self.error(format!("{what} must be a list of integers, not {}", b.type_text(value))));
+        }
+        match index::volume(&b.shape(value)).as_fixed() {
+            Some(0) => Ok(Some(Vec::new())),
+            // Pads have the most elements: two for each axis. Only Split's sizes count something else.
+            Some(count) if count as usize > self.output_count().max(2 * tensor::MAX_RANK) => {
+                Err(self.error(format!("{what} cannot have as many as {count} elements")))
+            }
+            _ => b.as_dims(value).map(Some).ok_or_else(|| self.not_known(b, &[value], what)),
+        }
+    }
+
+    /// As [`Node::known`], for an input that must be there.
+    pub fn required(&self, b: &Builder, position: usize, what: &str) -> Result<Vec<Dim>> {
+        self.known(b, position, what)?.ok_or_else(|| self.error(format!("input {position} ({what}) is missing")))
+    }
+
+    /// A list that is the attribute `name` before opset `since`, and an input from then on.
+    pub fn moved_to_input(&self, b: &Builder, name: &str, since: i64, position: usize) -> Result<Option<Vec<Dim>>> {
+        if self.opset >= since {
+            return self.known(b, position, &format!("{name:?}"));
+        }
+        Ok(self.ints(name)?.map(|values| values.iter().copied().map(Dim::fixed).collect()))
+    }
+
+    /// The refusal of `values` that are needed at compile time, with the options that would fix them.
+    pub fn not_known(&self, b: &Builder, values: &[ValueId], what: &str) -> Error {
+        let graph = b.graph();
+        let (mut reached, mut pending): (HashSet<ValueId>, _) = (values.iter().copied().collect(), values.to_vec());
+        while let Some(next) = pending.pop() {
+            pending.extend(graph[next].operands.iter().filter(|&&operand| reached.insert(operand)));
+        }
+        let inputs = graph.inputs.iter().filter(|input| reached.contains(&input.value));
+        let mut options: Vec<String> = inputs.map(|input| format!("--const {}=FILE", input.name)).collect();
+        if options.is_empty() {
+            options = graph.symbols.iter().map(|symbol| format!("--dim {}=N", symbol.name)).collect();
+        }
+        let advice = if options.is_empty() { String::new() } else { format!("; fix it with {}", options.join(" ")) };
+        self.error(format!("{what} must be known at compile time{advice}"))
+    }
+
+    /// The value of `dim`, on which a rank or the choice of an axis depends.
+    pub fn fixed(&self, b: &Builder, dim: Dim, what: &str) -> Result<i64> {
+        dim.as_fixed().ok_or_else(|| {
+            let option = |&symbol: &u32| format!("--dim {}=N", b.graph().symbols[symbol as usize].name);
+            let (text, options) = (b.graph().dim_text(dim), dim.symbols().iter().map(option).collect::<Vec<_>>());
+            self.error(format!(
+                "{what} must be known at compile time, but is {text}; fix it with {}",
+                options.join(" ")
+            ))
+        })
+    }
+
+    /// `axis` among `rank` axes, counted from the end if it is negative.
+    pub fn resolve_axis(&self, axis: i64, rank: usize) -> Result<usize> {
+        let resolved = usize::try_from(if axis < 0 { axis + rank as i64 } else { axis }).ok();
+        resolved
+            .filter(|&axis| axis < rank)
+            .ok_or_else(|| self.error(format!("there is no axis {axis} at rank {rank}")))
+    }
+
+    /// The attribute `axis`, resolved.
+    pub fn axis_or(&self, default: i64, rank: usize) -> Result<usize> {
+        self.resolve_axis(self.int("axis")?.unwrap_or(default), rank)
+    }
+
+    /// Distinct axes, resolved, in their given order.
+    pub fn resolve_axes(&self, b: &Builder, axes: &[Dim], rank: usize) -> Result<Vec<usize>> {
+        let mut resolved = Vec::new();
+        for &axis in axes {
+            let axis = self.resolve_axis(self.fixed(b, axis, "an axis")?, rank)?;
+            if resolved.contains(&axis) {
+                return Err(self.error(format!("axis {axis} is given twice")));
+            }
+            resolved.push(axis);
+        }
+        Ok(resolved)
+    }
+
+    fn claim(&self, name: &str) -> Option<&'a AttributeProto> {
+        let position = self.proto.attribute.iter().position(|attribute| attribute.name == name)?;
+        self.attribute_used[position].set(true);
+        Some(&self.proto.attribute[position])
+    }
+
+    fn attribute(&self, name: &str, kind: AttributeType) -> Result<Option<&'a AttributeProto>> {
+        match self.claim(name) {
+            Some(attribute) if attribute.r#type() != kind => {
+                Err(self.error(format!("attribute {name:?} must have type {}", format!("{kind:?}").to_uppercase())))
+            }
+            found => Ok(found),
+        }
+    }
+
+    /// Accepts an attribute that cannot change the result.
+    pub fn ignore(&self, name: &str) {
+        self.claim(name);
+    }
+
+    /// The refusal of a node without the attribute `name`.
+    pub fn missing(&self, name: &str) -> Error {
+        self.error(format!("attribute {name:?} is missing"))
+    }
+
+    pub fn int(&self, name: &str) -> Result<Option<i64>> {
+        Ok(self.attribute(name, AttributeType::Int)?.map(|attribute| attribute.i))
+    }
+
+    pub fn flag_or(&self, name: &str, default: bool) -> Result<bool> {
+        Ok(self.int(name)?.map_or(default, |value| value != 0))
+    }
+
+    pub fn ints(&self, name: &str) -> Result<Option<&'a [i64]>> {
+        Ok(self.attribute(name, AttributeType::Ints)?.map(|attribute| &attribute.ints[..]))
+    }
+
+    pub fn float(&self, name: &str) -> Result<Option<f32>> {
+        Ok(self.attribute(name, AttributeType::Float)?.map(|attribute| attribute.f))
+    }
+
+    pub fn float_or(&self, name: &str, default: f32) -> Result<f64> {
+        Ok(self.float(name)?.unwrap_or(default).into())
+    }
+
+    pub fn floats(&self, name: &str) -> Result<Option<&'a [f32]>> {
+        Ok(self.attribute(name, AttributeType::Floats)?.map(|attribute| &attribute.floats[..]))
+    }
+
+    pub fn tensor(&self, name: &str) -> Result<Option<Tensor>> {
+        let Some(attribute) = self.attribute(name, AttributeType::Tensor)? else { return Ok(None) };
+        let proto = attribute.t.as_ref().ok_or_else(|| self.missing(name))?;
+        tensor::load(proto, self.folder).map(Some).map_err(|why| self.error(why))
+    }
+
+    /// What a string attribute stands for among `choices`, of which the first is the default.
+    pub fn choice<T: Copy>(&self, name: &str, choices: &[(&str, T)]) -> Result<T> {
+        let given = self.attribute(name, AttributeType::String)?.filter(|attribute| !attribute.s.is_empty());
+        let given = given.map_or(choices[0].0.into(), |attribute| String::from_utf8_lossy(&attribute.s));
+        choices.iter().find(|(text, _)| *text == given).map(|&(_, meaning)| meaning).ok_or_else(|| {
+            let known: Vec<&str> = choices.iter().map(|&(text, _)| text).collect();
+            self.error(format!("attribute {name:?} must be one of {}, but it is {given:?}", known.join(", ")))
+        })
+    }
+}

@@ -1,0 +1,106 @@
+//! Matrix products and convolution.
+//!
+//! Invariant: each is one contraction, with the weights second and 16-bit floats widened to f32.
+//! Biases and factors follow as maps. The kernel crate's register tile relies on these forms.
+
+use wootz_graph::{Access, Builder, DType, Dim, Expr, Result, ValueId, index};
+
+use super::common::{broadcast_to, per_channel, same_type, shape_of_rank, widen};
+use super::window::{Window, setting};
+use crate::node::Node;
+
+pub fn matmul(b: &mut Builder, node: &Node) -> Result<ValueId> {
+    let [lhs, rhs] = node.inputs()?;
+    let dtype = same_type(b, lhs, [rhs])?;
+    let y = product(b, [lhs, rhs], [false; 2])?;
+    b.cast(y, dtype)
+}
+
+pub fn gemm(b: &mut Builder, node: &Node) -> Result<ValueId> {
+    let ([lhs, rhs], bias) = (node.inputs()?, node.optional(2));
+    let dtype = same_type(b, lhs, [rhs].into_iter().chain(bias))?;
+    if b.rank(rhs) != 2 || (node.opset < 29 && b.rank(lhs) != 2) {
+        let [lhs, rhs] = [lhs, rhs].map(|operand| b.type_text(operand));
+        return Err(node.error(format!("cannot multiply {lhs} by {rhs}: they must be matrices")));
+    }
+    let (alpha, beta) = (node.float_or("alpha", 1.0)?, node.float_or("beta", 1.0)?);
+    let mut y = product(b, [lhs, rhs], [node.flag_or("transA", false)?, node.flag_or("transB", false)?])?;
+    let is_whole = |factor: f64| factor.fract() == 0.0 && (factor >= 0.0 || dtype.is_signed());
+    let wide = if dtype.is_float() || (is_whole(alpha) && is_whole(beta)) { b.dtype(y) } else { DType::F64 };
+    let scaled = |x: Expr, factor: f64| if factor == 1.0 { x.cast(wide) } else { x.cast(wide) * factor };
+    if alpha != 1.0 {
+        y = b.map([y], |[y]| scaled(y, alpha))?;
+    }
+    if let Some(bias) = bias.filter(|_| beta != 0.0) {
+        let bias = broadcast_to(b, bias, &b.shape(y))?;
+        y = b.map([y, bias], |[y, bias]| y.cast(wide) + scaled(bias, beta))?;
+    }
+    b.cast(y, dtype)
+}
+
+/// numpy's `matmul` in the working type, after swapping the last two axes of each `transposed` operand.
+fn product(b: &mut Builder, operands: [ValueId; 2], transposed: [bool; 2]) -> Result<ValueId> {
+    let what = format!("cannot multiply {} by {}", b.type_text(operands[0]), b.type_text(operands[1]));
+    let (lhs_batch, rows, lhs_inner) = matrices(shape_of_rank(b, operands[0], 1)?, !transposed[0]);
+    let (rhs_batch, columns, rhs_inner) = matrices(shape_of_rank(b, operands[1], 1)?, transposed[1]);
+    let inner = b.require_equal(lhs_inner, rhs_inner, &format!("{what} along their inner dimensions"))?;
+    let batch = b.broadcast_shapes(&[lhs_batch.clone(), rhs_batch.clone()])?;
+    let access = |own_batch: &[Dim], outer: Option<Dim>, inner: Dim, inner_is_last: bool| {
+        let last_two = if inner_is_last { [outer, Some(inner)] } else { [Some(inner), outer] };
+        let index = index::broadcast(own_batch, &batch).into_iter().chain(last_two.into_iter().flatten()).collect();
+        Access { index, padded: false }
+    };
+    // A vector is multiplied as a matrix of one row or column, which the result then drops.
+    let shape = [&batch[..], &[rows.unwrap_or(Dim::ONE), columns.unwrap_or(Dim::ONE)]].concat();
+    let operands = [widen(b, operands[0])?, widen(b, operands[1])?];
+    let y = b.contract(operands, &shape, &[inner], |at, summed| {
+        let (row, column) = (rows.and(Some(at[batch.len()])), columns.and(Some(at[batch.len() + 1])));
+        [access(&lhs_batch, row, summed[0], !transposed[0]), access(&rhs_batch, column, summed[0], transposed[1])]
+    })?;
+    b.reshape(y, &batch.iter().copied().chain(rows).chain(columns).collect::<Vec<_>>())
+}
+
+/// Splits a shape into its batch, its outer size unless it is a vector, and its inner size.
+fn matrices(shape: Vec<Dim>, inner_is_last: bool) -> (Vec<Dim>, Option<Dim>, Dim) {
+    match shape[..] {
+        [ref batch @ .., outer, inner] if inner_is_last => (batch.into(), Some(outer), inner),
+        [ref batch @ .., inner, outer] => (batch.into(), Some(outer), inner),
+        _ => (Vec::new(), None, shape[0]),
+    }
+}
+
+pub fn conv(b: &mut Builder, node: &Node) -> Result<ValueId> {
+    let ([x, w], bias) = (node.inputs()?, node.optional(2));
+    let dtype = same_type(b, x, [w].into_iter().chain(bias))?;
+    let (image, filters, groups) = (shape_of_rank(b, x, 3)?, b.shape(w), node.int("group")?.unwrap_or(1));
+    let what = format!("cannot convolve {} with {} and group={groups}", b.type_text(x), b.type_text(w));
+    if filters.len() != image.len() || !(1..=i32::MAX.into()).contains(&groups) {
+        return Err(node.error(what));
+    }
+    let (inputs_per_group, outputs_per_group, kernel) = (filters[1], filters[0].floor_div(groups), &filters[2..]);
+    b.require_equal(image[1], inputs_per_group * groups, &format!("{what}, because of the input channels"))?;
+    b.require_equal(filters[0], outputs_per_group * groups, &format!("{what}, because of the output channels"))?;
+    for (&stated, &size) in setting(node, "kernel_shape", kernel.len(), 1)?.iter().flatten().zip(kernel) {
+        b.require_equal(stated.into(), size, &format!("{what}, because of \"kernel_shape\""))?;
+    }
+    let window = Window::new(b, node, &image[2..], kernel, false)?;
+
+    let leading =
+        if groups == 1 { vec![image[0], filters[0]] } else { vec![image[0], groups.into(), outputs_per_group] };
+    let (operands, extents) = ([widen(b, x)?, widen(b, w)?], [kernel, &[inputs_per_group]].concat());
+    let y = b.contract(operands, &window.output_shape(&leading), &extents, |at, summed| {
+        let (group, filter) = if groups == 1 { (Dim::ZERO, at[1]) } else { (at[1], at[2]) };
+        let (tap, channel) = (&summed[..kernel.len()], summed[kernel.len()]);
+        let pixel = window.index(&[at[0], group * inputs_per_group + channel], &at[leading.len()..], tap);
+        let weight = [&[group * outputs_per_group + filter, channel], tap].concat();
+        [Access { index: pixel, padded: window.leaves_input() }, Access { index: weight, padded: false }]
+    })?;
+    let shape = window.output_shape(&[image[0], filters[0]]);
+    let mut y = b.reshape(y, &shape)?;
+    if let Some(bias) = bias {
+        let bias = widen(b, bias)?;
+        let bias = per_channel(b, bias, &shape)?;
+        y = b.map([y, bias], |[y, bias]| y + bias)?;
+    }
+    b.cast(y, dtype)
+}

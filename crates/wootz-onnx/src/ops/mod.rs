@@ -1,0 +1,100 @@
+//! The operators. Each is one function over the builder's primitives, and one row of the table.
+//!
+//! Invariant: a function gives the meaning of every version from its row's first opset to
+//! [`NEWEST_OPSET`]. Where it hands the builder raw indices, they lie inside their tensor for every
+//! value of the symbols that passes the checks which it recorded.
+
+mod activation;
+mod common;
+mod create;
+mod elementwise;
+mod gather;
+mod matmul;
+mod normalize;
+mod pad;
+mod pool;
+mod reduce;
+mod shape;
+mod slice;
+mod table;
+mod window;
+
+use wootz_graph::{Builder, DType, Result, ValueId};
+
+use crate::file::{STANDARD_DOMAIN, domain};
+use crate::node::Node;
+use crate::proto::NodeProto;
+
+/// The last opset whose changes have been read. A later one could give any operator a new meaning.
+const NEWEST_OPSET: i64 = 29;
+
+/// A row of the table.
+pub struct Operator {
+    name: &'static str,
+    /// The first opset that is implemented.
+    since: i64,
+    types: Types,
+    function: Function,
+    /// For docs/operators.md: limits, and choices where the specification leaves one.
+    #[cfg_attr(not(test), expect(dead_code))]
+    note: &'static str,
+}
+
+/// The element types that the first input may have.
+#[derive(Clone, Copy)]
+enum Types {
+    Any,
+    Numbers,
+    Floats,
+    Bools,
+}
+
+#[derive(Clone, Copy)]
+enum Function {
+    One(fn(&mut Builder, &Node) -> Result<ValueId>),
+    Many(fn(&mut Builder, &Node) -> Result<Vec<ValueId>>),
+}
+
+impl Types {
+    fn name(self) -> &'static str {
+        match self {
+            Types::Any => "any",
+            Types::Numbers => "numbers",
+            Types::Floats => "floats",
+            Types::Bools => "bool",
+        }
+    }
+
+    fn contains(self, dtype: DType) -> bool {
+        match self {
+            Types::Any => true,
+            Types::Numbers => dtype != DType::Bool,
+            Types::Floats => dtype.is_float(),
+            Types::Bools => dtype == DType::Bool,
+        }
+    }
+}
+
+/// The operator of `node`, or why there is none.
+pub fn find(node: &NodeProto, opset: i64) -> std::result::Result<&'static Operator, String> {
+    let is_standard = domain(&node.domain) == STANDARD_DOMAIN;
+    match table::OPERATORS.iter().find(|operator| is_standard && operator.name == node.op_type) {
+        Some(operator) if (operator.since..=NEWEST_OPSET).contains(&opset) => Ok(operator),
+        Some(operator) => Err(format!("implemented for opsets {} to {NEWEST_OPSET}", operator.since)),
+        None => Err("not implemented".into()),
+    }
+}
+
+impl Operator {
+    /// Builds the outputs of `node`.
+    pub fn apply(&self, b: &mut Builder, node: &Node) -> Result<Vec<ValueId>> {
+        if !matches!(self.types, Types::Any) && !self.types.contains(b.dtype(node.input(0)?)) {
+            let found = b.type_text(node.input(0)?);
+            return Err(node.error(format!("input 0 must hold {}, but it is {found}", self.types.name())));
+        }
+        match self.function {
+            Function::One(function) => Ok(vec![function(b, node)?]),
+            Function::Many(function) => function(b, node),
+        }
+    }
+}

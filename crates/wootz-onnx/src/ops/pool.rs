@@ -1,0 +1,101 @@
+//! Pooling. A read is guarded only where a window can leave the input.
+
+use wootz_graph::{Builder, Dim, Expr, Reduce, Result, ValueId, index};
+
+use super::common::{divide, is_inside, mean_along, shape_of_rank, widen};
+use super::window::{Axis, Window, setting};
+use crate::node::Node;
+
+fn read_window(b: &mut Builder, node: &Node) -> Result<Window> {
+    let sizes = shape_of_rank(b, node.input(0)?, 3)?.split_off(2);
+    let kernel = setting(node, "kernel_shape", sizes.len(), 1)?.ok_or_else(|| node.missing("kernel_shape"))?;
+    let kernel: Vec<Dim> = kernel.into_iter().map(Dim::fixed).collect();
+    Window::new(b, node, &sizes, &kernel, node.flag_or("ceil_mode", false)?)
+}
+
+/// Combines the elements under each window.
+fn pool(b: &mut Builder, x: ValueId, window: &Window, op: Reduce) -> Result<ValueId> {
+    let (shape, outside) = (window.output_shape(&b.shape(x)[..2]), op.identity(b.dtype(x)));
+    b.indexed_reduce(&shape, op, &window.kernel(), |at, tap| {
+        let index = window.index(&at[..2], &at[2..], tap);
+        if window.leaves_input() { Expr::read_or(x, index, outside) } else { Expr::read(x, index) }
+    })
+}
+
+pub fn max_pool(b: &mut Builder, node: &Node) -> Result<Vec<ValueId>> {
+    let (x, window) = (node.input(0)?, read_window(b, node)?);
+    let column_major = node.flag_or("storage_order", false)?;
+    let peaks = pool(b, x, &window, Reduce::Max)?;
+    if !node.wants_output(1) {
+        return Ok(vec![peaks]);
+    }
+    Ok(vec![peaks, peak_indices(b, x, peaks, &window, column_major)?])
+}
+
+/// Where in the flattened `x` each of `peaks` first occurs, or -1 for a window of padding alone.
+fn peak_indices(b: &mut Builder, x: ValueId, peaks: ValueId, window: &Window, column_major: bool) -> Result<ValueId> {
+    let (source, shape, nowhere) = (b.shape(x), b.shape(peaks), Dim::fixed(i64::MAX));
+    let outside = Reduce::Max.identity(b.dtype(x));
+    let first = b.indexed_reduce(&shape, Reduce::Min, &window.kernel(), |at, tap| {
+        let index = window.index(&at[..2], &at[2..], tap);
+        let element = Expr::read_or(x, index.clone(), outside);
+        let is_peak = element.equal(Expr::read(peaks, at.to_vec())) | !element.equal(&element);
+        (is_inside(&index[2..], &source[2..]) & is_peak).select(index::flatten(&index, &source), nowhere)
+    })?;
+    b.map([first], |[first]| {
+        let mut stored = first.clone();
+        if column_major {
+            // Only the spatial axes change their order.
+            stored = &first - &first % index::volume(&source[2..]);
+            for axis in 2..source.len() {
+                let position = &first / index::volume(&source[axis + 1..]) % source[axis];
+                stored = stored + position * index::volume(&source[2..axis]);
+            }
+        }
+        first.equal(nowhere).select(-1.0, stored)
+    })
+}
+
+pub fn average_pool(b: &mut Builder, node: &Node) -> Result<ValueId> {
+    let (x, window) = (node.input(0)?, read_window(b, node)?);
+    let counts_pads = node.flag_or("count_include_pad", false)?;
+    let wide = widen(b, x)?;
+    let total = pool(b, wide, &window, Reduce::Sum)?;
+    let is_uneven = if counts_pads { window.0.iter().any(|axis| axis.overhangs) } else { window.leaves_input() };
+    let mean = if is_uneven {
+        let dtype = b.dtype(total);
+        let counts = b.indexed(&window.output_shape(&[]), |at| {
+            let taps = window.0.iter().zip(at).map(|(axis, &at)| Expr::from(counted_taps(axis, at, counts_pads)));
+            taps.reduce(|product, taps| product * taps).expect("there is a spatial axis").cast(dtype)
+        })?;
+        b.map([total, counts], |[total, count]| total / count)?
+    } else {
+        divide(b, total, index::volume(&window.kernel()))?
+    };
+    b.cast(mean, b.dtype(x))
+}
+
+/// How many taps of a window lie in the input, or in the input and its pads.
+fn counted_taps(axis: &Axis, window: Dim, counts_pads: bool) -> Dim {
+    let (low, high) = if counts_pads { (-axis.pad_before, axis.size + axis.pad_after) } else { (Dim::ZERO, axis.size) };
+    let taps_before =
+        |limit: Dim| (limit - axis.position(window, Dim::ZERO)).ceil_div(axis.dilation).max(0).min(axis.kernel);
+    taps_before(high) - taps_before(low)
+}
+
+fn spatial_axes(b: &Builder, x: ValueId) -> Result<Vec<usize>> {
+    Ok((2..shape_of_rank(b, x, 2)?.len()).collect())
+}
+
+pub fn global_average_pool(b: &mut Builder, node: &Node) -> Result<ValueId> {
+    let x = node.input(0)?;
+    let (dtype, axes) = (b.dtype(x), spatial_axes(b, x)?);
+    let wide = widen(b, x)?;
+    let mean = mean_along(b, wide, &axes)?;
+    b.cast(mean, dtype)
+}
+
+pub fn global_max_pool(b: &mut Builder, node: &Node) -> Result<ValueId> {
+    let x = node.input(0)?;
+    b.reduce(Reduce::Max, x, &spatial_axes(b, x)?)
+}

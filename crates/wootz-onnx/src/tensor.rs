@@ -1,0 +1,125 @@
+//! Element types and tensor data, wherever a file keeps it. Raw and external data are not copied.
+
+use std::path::Path;
+
+use bytes::Bytes;
+use wootz_graph::{DType, Error, Result, Tensor};
+
+use crate::file::{Folder, decode};
+use crate::proto::{DataLocation, TensorProto};
+
+/// The most axes that a tensor may have. Index arithmetic grows faster than the rank.
+pub const MAX_RANK: usize = 32;
+
+/// `TensorProto.DataType` for each element type that wootz has.
+pub const SUPPORTED: [(i64, DType); 13] = [
+    (1, DType::F32),
+    (2, DType::U8),
+    (3, DType::I8),
+    (4, DType::U16),
+    (5, DType::I16),
+    (6, DType::I32),
+    (7, DType::I64),
+    (9, DType::Bool),
+    (10, DType::F16),
+    (11, DType::F64),
+    (12, DType::U32),
+    (13, DType::U64),
+    (16, DType::BF16),
+];
+
+/// The number, name and bits of the others. A string has no fixed size.
+const UNSUPPORTED: [(i64, &str, u64); 15] = [
+    (8, "string", 0),
+    (14, "complex64", 64),
+    (15, "complex128", 128),
+    (17, "float8e4m3fn", 8),
+    (18, "float8e4m3fnuz", 8),
+    (19, "float8e5m2", 8),
+    (20, "float8e5m2fnuz", 8),
+    (21, "uint4", 4),
+    (22, "int4", 4),
+    (23, "float4e2m1", 4),
+    (24, "float8e8m0", 8),
+    (25, "uint2", 2),
+    (26, "int2", 2),
+    (27, "float6e2m3", 6),
+    (28, "float6e3m2", 6),
+];
+
+/// The name and bits of any element type.
+pub fn describe(code: i64) -> (String, u64) {
+    match (SUPPORTED.iter().find(|row| row.0 == code), UNSUPPORTED.iter().find(|row| row.0 == code)) {
+        (Some((_, dtype)), _) => (dtype.to_string(), 8 * dtype.size() as u64),
+        (_, Some(&(_, name, bits))) => (name.into(), bits),
+        _ => (format!("number {code}"), 0),
+    }
+}
+
+/// The element type with ONNX's number `code`.
+pub fn dtype(code: i64) -> Result<DType> {
+    let row = SUPPORTED.iter().find(|row| row.0 == code);
+    row.map(|row| row.1).ok_or_else(|| Error(format!("the element type {} is not supported", describe(code).0)))
+}
+
+/// Refuses a rank past the limit.
+pub fn check_rank(rank: usize) -> Result<()> {
+    match rank {
+        ..=MAX_RANK => Ok(()),
+        _ => Err(Error(format!("a tensor may have {MAX_RANK} axes at most, but this has {rank}"))),
+    }
+}
+
+/// Reads a file that holds one `TensorProto`, and returns the tensor with its name, which may be empty.
+pub fn read_tensor(path: &Path) -> Result<(String, Tensor)> {
+    let proto: TensorProto = decode(path, "tensor")?;
+    if proto.data_type == 0 {
+        return Err(Error(format!("{} is not an ONNX tensor: it names no element type", path.display())));
+    }
+    let tensor = load(&proto, &Folder::of(path)).map_err(|why| Error(format!("{}: {why}", path.display())))?;
+    Ok((proto.name, tensor))
+}
+
+/// The tensor that `proto` describes. External data is sought in `folder`.
+pub fn load(proto: &TensorProto, folder: &Folder) -> Result<Tensor> {
+    let dtype = dtype(proto.data_type.into())?;
+    check_rank(proto.dims.len())?;
+    let Ok(shape) = proto.dims.iter().map(|&size| usize::try_from(size)).collect::<std::result::Result<Vec<_>, _>>()
+    else {
+        return Err(Error(format!("the shape {:?} has a negative size", proto.dims)));
+    };
+    let bytes = if proto.data_location() == DataLocation::External {
+        let needed = shape.iter().fold(dtype.size(), |size, &dim| size.saturating_mul(dim));
+        external_data(proto, needed, folder).map_err(|why| Error(format!("external data: {why}")))?
+    } else if proto.raw_data.is_empty() {
+        typed_data(proto, dtype).into()
+    } else {
+        proto.raw_data.clone()
+    };
+    Tensor::new(dtype, shape, bytes)
+}
+
+fn external_data(proto: &TensorProto, needed: usize, folder: &Folder) -> Result<Bytes> {
+    let entry = |key: &str| proto.external_data.iter().find(|entry| entry.key == key).map(|entry| &entry.value[..]);
+    let number = |key: &str, default: usize| match entry(key) {
+        Some(text) => text.parse().map_err(|_| Error(format!("the {key} {text:?} is not a number of bytes"))),
+        None => Ok(default),
+    };
+    let location = entry("location").ok_or_else(|| Error("no location is given".into()))?;
+    folder.read(location, number("offset", 0)?, number("length", needed)?)
+}
+
+/// Narrow types are stored in wider fields, 16-bit floats by their bits.
+fn typed_data(proto: &TensorProto, dtype: DType) -> Vec<u8> {
+    let size = dtype.size();
+    match dtype {
+        DType::F32 => proto.float_data.iter().flat_map(|x| x.to_le_bytes()).collect(),
+        DType::F64 => proto.double_data.iter().flat_map(|x| x.to_le_bytes()).collect(),
+        DType::I64 => proto.int64_data.iter().flat_map(|x| x.to_le_bytes()).collect(),
+        DType::U32 | DType::U64 => {
+            proto.uint64_data.iter().flat_map(|x| x.to_le_bytes().into_iter().take(size)).collect()
+        }
+        DType::Bool => proto.int32_data.iter().map(|&x| u8::from(x != 0)).collect(),
+        _ => proto.int32_data.iter().flat_map(|x| x.to_le_bytes().into_iter().take(size)).collect(),
+    }
+}
