@@ -27,6 +27,21 @@ pub struct Type {
     pub shape: Vec<Dim>,
 }
 
+impl Type {
+    pub(crate) fn of(tensor: &Tensor) -> Type {
+        Type { dtype: tensor.dtype(), shape: tensor.shape().iter().map(|&size| Dim::fixed(size as i64)).collect() }
+    }
+
+    pub(crate) fn fixed_shape(&self) -> Option<Vec<usize>> {
+        self.shape.iter().map(|size| size.as_fixed()?.try_into().ok()).collect()
+    }
+
+    /// The number of elements, if every size is a constant.
+    pub(crate) fn fixed_len(&self) -> Option<usize> {
+        self.fixed_shape()?.into_iter().try_fold(1, usize::checked_mul)
+    }
+}
+
 /// A way to combine many elements into one. f16 and bf16 accumulate in f32.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs)]
@@ -69,7 +84,7 @@ pub struct Access {
 }
 
 /// The primitives.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Op {
     /// The value of one of [`Graph::inputs`].
     Input,
@@ -120,6 +135,18 @@ pub struct Node {
     pub ty: Type,
     /// The model's own name for the node or weight that this came from. May be empty.
     pub origin: String,
+}
+
+impl Node {
+    /// The extent of each of the node's index variables.
+    pub(crate) fn var_extents(&self) -> Vec<Dim> {
+        match &self.op {
+            Op::Contraction { extents, .. } | Op::Indexed { reduction: Some((_, extents)), .. } => {
+                [&self.ty.shape[..], extents].concat()
+            }
+            _ => self.ty.shape.clone(),
+        }
+    }
 }
 
 /// Text with numbers that are known only when the model runs.
@@ -183,6 +210,18 @@ impl Graph {
     /// Every value, operands first.
     pub fn values(&self) -> impl DoubleEndedIterator<Item = ValueId> + use<> {
         (0..self.nodes.len() as u32).map(ValueId)
+    }
+
+    /// How often each value is used by a port or by a node that is itself used.
+    pub(crate) fn use_counts(&self) -> Vec<usize> {
+        let mut uses = vec![0; self.nodes.len()];
+        self.inputs.iter().chain(&self.outputs).for_each(|port| uses[port.value.number()] += 1);
+        for (number, node) in self.nodes.iter().enumerate().rev() {
+            if uses[number] > 0 {
+                node.operands.iter().for_each(|operand| uses[operand.number()] += 1);
+            }
+        }
+        uses
     }
 
     /// A dimension in the model's own names.

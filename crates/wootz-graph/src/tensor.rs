@@ -120,15 +120,19 @@ impl Tensor {
     /// Wraps `bytes`, which must hold exactly the elements of `shape`.
     pub fn new(dtype: DType, shape: Vec<usize>, bytes: impl Into<Bytes>) -> Result<Tensor> {
         let bytes = bytes.into();
-        let nonzero = shape.iter().try_fold(dtype.size(), |size, &dim| size.checked_mul(dim.max(1)));
-        let Some(nonzero) = nonzero.filter(|&size| i64::try_from(size).is_ok()) else {
-            return Err(Error(format!("a tensor of type {dtype}{shape:?} is too large")));
-        };
-        let needed = if shape.contains(&0) { 0 } else { nonzero };
+        let needed = Tensor::byte_len(dtype, &shape)?;
         if needed != bytes.len() {
             return Err(Error(format!("{dtype}{shape:?} needs {needed} bytes of data, but there are {}", bytes.len())));
         }
         Ok(Tensor { dtype, shape, bytes })
+    }
+
+    /// The bytes that `shape` needs. Its strides must fit i64 even if it is empty.
+    pub(crate) fn byte_len(dtype: DType, shape: &[usize]) -> Result<usize> {
+        match shape.iter().try_fold(dtype.size(), |size, &dim| size.checked_mul(dim.max(1))) {
+            Some(size) if i64::try_from(size).is_ok() => Ok(if shape.contains(&0) { 0 } else { size }),
+            _ => Err(Error(format!("a tensor of type {dtype}{shape:?} is too large"))),
+        }
     }
 
     /// Collects `elements`, each cast to `dtype`.
@@ -172,5 +176,13 @@ impl Tensor {
     /// The elements in row-major order.
     pub fn iter(&self) -> impl Iterator<Item = Scalar> + '_ {
         (0..self.len()).map(|position| self.get(position))
+    }
+}
+
+/// Only the ends of the data are hashed, so that a mapped weight is not read just to be looked up.
+impl std::hash::Hash for Tensor {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        let sample = self.bytes.len().min(2048);
+        (self.dtype, &self.shape, &self.bytes[..sample], &self.bytes[self.bytes.len() - sample..]).hash(state);
     }
 }

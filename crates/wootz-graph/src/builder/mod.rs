@@ -3,7 +3,9 @@
 //! Invariant: whatever a primitive needs of its operands' sizes is either proven here or recorded as
 //! a check. The exceptions take raw indices, and say that their caller answers for them.
 
+mod fold;
 mod require;
+mod symbolic;
 mod views;
 
 use std::collections::HashSet;
@@ -20,6 +22,7 @@ pub struct Builder {
     origin: String,
     description: String,
     required: HashSet<Vec<Dim>>,
+    sizes: symbolic::Sizes,
 }
 
 impl Builder {
@@ -84,8 +87,7 @@ impl Builder {
 
     /// A constant.
     pub fn constant(&mut self, tensor: Tensor) -> ValueId {
-        let shape = tensor.shape().iter().map(|&size| Dim::fixed(size as i64)).collect();
-        let ty = Type { dtype: tensor.dtype(), shape };
+        let ty = Type::of(&tensor);
         self.graph.push(Node { op: Op::Constant(tensor), operands: vec![], ty, origin: self.origin.clone() })
     }
 
@@ -254,6 +256,9 @@ impl Builder {
 
     fn push(&mut self, op: Op, operands: Vec<ValueId>, dtype: DType, shape: Vec<Dim>) -> Result<ValueId> {
         let node = Node { op, operands, ty: Type { dtype, shape }, origin: self.origin.clone() };
+        self.graph.verify_node(&node).map_err(|why| self.error(why))?;
+        node.ty.shape.iter().for_each(|&size| self.sizes.record(size));
+        let node = self.fold(node)?;
         Ok(self.graph.push(node))
     }
 }

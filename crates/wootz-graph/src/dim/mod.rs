@@ -8,12 +8,14 @@ mod bounds;
 mod display;
 mod divide;
 mod intern;
+mod numeric;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::iter::{Product, Sum};
 use std::ops::{Add, Mul, Neg, Sub};
 
 use intern::Terms;
+pub(crate) use numeric::Numeric;
 
 /// An `i64` polynomial over [`Atom`]s. It is interned, so copies and comparisons are cheap.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -108,6 +110,24 @@ impl Dim {
         self.vars().iter().any(|&var| var as usize == id)
     }
 
+    /// The distinct atoms, at any depth, that depend on a variable.
+    pub(crate) fn moving_atoms(self) -> Vec<Atom> {
+        let (mut atoms, mut seen, mut pending) = (Vec::new(), HashSet::new(), vec![self]);
+        while let Some(dim) = pending.pop() {
+            let factors = dim.terms().iter().flat_map(|term| &term.factors);
+            for &atom in factors.filter(|&&atom| atom.moves() && seen.insert(atom)) {
+                atoms.push(atom);
+                pending.extend(atom.parts().into_iter().flatten());
+            }
+        }
+        atoms
+    }
+
+    /// Whether the constant and every coefficient are at most `limit` in magnitude.
+    pub(crate) fn has_coefficients_within(self, limit: u64) -> bool {
+        self.terms().iter().map(|term| term.coefficient).chain([self.constant]).all(|c| c.unsigned_abs() <= limit)
+    }
+
     /// How much the value grows when variable `id` grows by one, if that is the same for all its values.
     pub fn stride(self, id: usize) -> Option<Dim> {
         let mut stride = Dim::ZERO;
@@ -141,12 +161,7 @@ impl Dim {
 
     /// The value for given symbols and variables.
     pub fn evaluate(self, symbols: &[i64], vars: &[i64]) -> i64 {
-        let number = |leaf| match leaf {
-            Atom::Symbol(id) => Dim::fixed(symbols[id as usize]),
-            Atom::Var(id, _) => Dim::fixed(vars[id as usize]),
-            other => other.into(),
-        };
-        self.rewrite(&|dim| dim.terms.is_none(), &number).constant
+        self.as_fixed().unwrap_or_else(|| Numeric::new(self, symbols).at(vars))
     }
 
     fn rewrite(self, is_done: &dyn Fn(Dim) -> bool, leaf: &dyn Fn(Atom) -> Dim) -> Dim {
@@ -245,6 +260,18 @@ impl Dim {
 }
 
 impl Atom {
+    fn parts(self) -> Option<[Dim; 2]> {
+        match self {
+            Atom::Symbol(_) | Atom::Var(..) => None,
+            Atom::FloorDiv(a, b) | Atom::Min(a, b) | Atom::Max(a, b) | Atom::Broadcast(a, b) => Some([a, b]),
+        }
+    }
+
+    /// Whether the value depends on a variable.
+    fn moves(self) -> bool {
+        matches!(self, Atom::Var(..)) || self.parts().into_iter().flatten().any(|part| !part.vars().is_empty())
+    }
+
     fn commutative(make: fn(Dim, Dim) -> Atom, a: Dim, b: Dim) -> Dim {
         if intern::order(a, b).is_le() { make(a, b) } else { make(b, a) }.into()
     }

@@ -1,0 +1,51 @@
+//! Simplifies a graph without changing what it computes, infinities and NaN included.
+//!
+//! A rewrite is a pure function from one node to an edit. The driver visits each node once,
+//! operands first, so a rewrite always sees operands that are final.
+//! Maps are not merged with each other: that is fusion, and depends on the target.
+
+mod constants;
+mod driver;
+mod formulas;
+mod views;
+
+use crate::{Graph, Node, Result, ValueId};
+
+/// What a rewrite asks the driver to do with a node.
+enum Edit {
+    /// Use this earlier value instead.
+    Use(ValueId),
+    /// Compute this instead.
+    Replace(Node),
+}
+
+/// What a rewrite may look at.
+struct Context {
+    /// Holds the operands of the node.
+    graph: Graph,
+    /// The number of constant elements that the model came with.
+    constant_len: usize,
+}
+
+/// Fails only if the model is certain to fail.
+type Rewrite = fn(&Context, &Node) -> Result<Option<Edit>>;
+
+/// The first that applies is made, until none does.
+const REWRITES: &[(&str, Rewrite)] = &[
+    ("merge_views", views::merge_views),
+    ("drop_identity_view", views::drop_identity_view),
+    ("inline_splats", formulas::inline_splats),
+    ("simplify_algebra", formulas::simplify_algebra),
+    ("drop_unused", formulas::drop_unused),
+    ("fold_constants", constants::fold_constants),
+];
+
+/// Merges views, folds constants, inlines splats, merges equal nodes and removes dead ones.
+///
+/// Afterwards a formula has no unused step or operand, and a map may have no operand at all.
+pub fn optimize(graph: Graph) -> Result<Graph> {
+    graph.verify()?;
+    let graph = driver::apply(graph, REWRITES)?;
+    graph.verify()?;
+    Ok(graph)
+}
