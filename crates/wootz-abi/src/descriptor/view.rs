@@ -113,6 +113,11 @@ impl<'a> DescriptorView<'a> {
         tensors(self.0.get(4))
     }
 
+    /// One output.
+    pub fn output(self, index: usize) -> Option<TensorView<'a>> {
+        self.0.get(4).try_get(index).map(TensorView)
+    }
+
     /// How many functions the host has to supply.
     pub fn external_count(self) -> usize {
         self.0.get(6).count()

@@ -1,0 +1,35 @@
+//! Turns loops into a native library: LLVM IR, object files, linked weights and the link itself.
+//!
+//! libLLVM is opened at run time, so building this crate needs nothing but Rust. The same input gives the same bytes.
+
+mod codegen;
+mod elf;
+mod imports;
+mod link;
+mod toolchain;
+
+pub use codegen::{Cpu, assembly};
+pub use link::{LibraryParts, link_library};
+
+/// Why a library could not be made.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// LLVM or lld is missing or unusable. The text says what to install.
+    #[error("{0}")]
+    Toolchain(String),
+    /// LLVM refused a module, the CPU or the passes.
+    #[error("LLVM could not compile the model: {0}")]
+    Compile(String),
+    /// The parts do not make a library.
+    #[error("cannot link the library: {0}")]
+    Link(String),
+    /// The library, or a temporary file beside it, could not be written.
+    #[error("cannot write {}: {cause}", path.display())]
+    Write {
+        /// The library, as the caller named it.
+        path: std::path::PathBuf,
+        /// What the system said.
+        cause: std::io::Error,
+    },
+}

@@ -1,0 +1,134 @@
+//! Links generated code, support code and weights into a shared library.
+//!
+//! Invariants: the output is replaced in one step, so a failure leaves an earlier file as it was, and a process that
+//! has it loaded is not disturbed. No path, time or thread order reaches the bytes.
+
+use crate::{
+    Cpu, Error, codegen,
+    elf::{self, DATA_SYMBOLS, WeightLayout},
+    imports::imports,
+    toolchain,
+};
+use rayon::prelude::*;
+use std::{
+    fs::{self, File},
+    io::{self, Write},
+    path::Path,
+    process::Command,
+    sync::atomic::{AtomicUsize, Ordering},
+};
+use wootz_abi::descriptor::{Descriptor, WEIGHTS_SECTION};
+
+/// Everything that goes into a library, besides the support code.
+pub struct LibraryParts<'a> {
+    /// The CPU that the modules are compiled for.
+    pub cpu: Cpu<'a>,
+    /// The pipeline for the modules, as `opt -passes` takes it.
+    pub passes: &'a str,
+    /// LLVM IR with no triple or data layout. One module defines `wootz_graph`.
+    pub modules: &'a [String],
+    /// What the library says about itself. Its weights' offsets are where they will be, from `wootz_weights`.
+    pub descriptor: Descriptor,
+    /// Writes the weight with this index in the descriptor: exactly its length. It is called once for each, in order
+    /// of offset, on the calling thread.
+    pub write_weight: &'a dyn Fn(usize, &mut dyn Write) -> io::Result<()>,
+}
+
+/// Writes the library to `output`, telling `progress` what it is doing.
+pub fn link_library(parts: LibraryParts<'_>, output: &Path, progress: &(dyn Fn(&str) + Sync)) -> Result<(), Error> {
+    let LibraryParts { cpu, passes, modules, descriptor, write_weight } = parts;
+    if !cfg!(all(target_arch = "x86_64", target_os = "linux")) {
+        return Err(Error::Toolchain("wootz compiles models on x86-64 Linux only".into()));
+    }
+    if !descriptor.is_consistent() {
+        return Err(Error::Link("the signature has a dimension that no input determines".into()));
+    }
+    let encoded = descriptor.encode().ok_or_else(|| Error::Link("the model's names take 4 GiB or more".into()))?;
+    let layout = WeightLayout::new(&descriptor.weights).map_err(Error::Link)?;
+    let lld = toolchain::lld()?;
+
+    let cannot_write = |cause| Error::Write { path: output.into(), cause };
+    if fs::metadata(output).is_ok_and(|existing| !existing.is_file()) {
+        return Err(cannot_write(io::Error::other("it exists, and is not a regular file")));
+    }
+    // Temporary files go beside the output: a rename cannot cross file systems, and /tmp may be too small for weights.
+    let folder = output.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    fs::metadata(folder).map_err(cannot_write)?;
+    // This one has no name, so it vanishes even if the process is killed.
+    let data = tempfile::tempfile_in(folder).map_err(cannot_write)?;
+
+    let mut objects = Ok(Vec::new());
+    let written = rayon::in_place_scope(|scope| {
+        scope.spawn(|_| objects = compile_modules(modules, cpu, passes, progress));
+        elf::write_data_object(&data, &encoded, &descriptor.weights, &layout, write_weight)
+    });
+    let objects = objects?;
+    written.map_err(cannot_write)?;
+
+    progress("linking");
+    let objects: Vec<&[u8]> = objects.iter().map(Vec::as_slice).chain([wootz_support::OBJECT]).collect();
+    let workshop = tempfile::Builder::new().prefix(".wootz-").tempdir_in(folder).map_err(cannot_write)?;
+    let mut inputs = Vec::new();
+    let mut add_input = |name: String, bytes: &[u8]| {
+        let written = fs::write(workshop.path().join(&name), bytes);
+        inputs.push(name);
+        written.map_err(cannot_write)
+    };
+    for (index, object) in objects.iter().enumerate() {
+        add_input(format!("{index}.o"), object)?;
+    }
+    for library in imports(objects.into_iter(), &DATA_SYMBOLS)?.iter().filter(|library| !library.functions.is_empty()) {
+        add_input(library.soname.into(), &elf::stub_library(library).map_err(|error| Error::Link(error.to_string()))?)?;
+    }
+    fs::write(workshop.path().join(SCRIPT), linker_script()).map_err(cannot_write)?;
+    run_lld(lld, workshop.path(), &inputs, data)?;
+    fs::rename(workshop.path().join(LINKED), output).map_err(cannot_write)
+}
+
+const SCRIPT: &str = "script.ld";
+const LINKED: &str = "linked";
+
+fn compile_modules(
+    modules: &[String],
+    cpu: Cpu<'_>,
+    passes: &str,
+    progress: &(dyn Fn(&str) + Sync),
+) -> Result<Vec<Vec<u8>>, Error> {
+    // Support code calls these before any check, so they too are compiled for the baseline CPU.
+    let helpers = (include_str!("x86_64.ll"), Cpu { name: "x86-64", features: "" }, "");
+    let jobs: Vec<_> = modules.iter().map(|ir| (ir.as_str(), cpu, passes)).chain([helpers]).collect();
+    let done = AtomicUsize::new(0);
+    let compile = |&(ir, cpu, passes)| {
+        let object = codegen::object(ir, cpu, passes);
+        progress(&format!("compiling code ({} of {})", done.fetch_add(1, Ordering::Relaxed) + 1, jobs.len()));
+        object
+    };
+    progress("compiling code");
+    // Collected in two steps, so that the error reported is always that of the first bad module.
+    jobs.par_iter().with_max_len(1).map(compile).collect::<Vec<_>>().into_iter().collect()
+}
+
+/// The weights go last, so that their size never comes between code and anything that it reaches with 32 bits.
+fn linker_script() -> String {
+    let exports = wootz_support::EXPORTS.join("; ");
+    format!(
+        "VERSION {{ {{ global: {exports}; local: *; }}; }}\n\
+         SECTIONS {{ {WEIGHTS_SECTION} : {{ KEEP(*({WEIGHTS_SECTION})) }} }} INSERT AFTER .bss;\n"
+    )
+}
+
+fn run_lld(lld: &Path, workshop: &Path, inputs: &[String], data: File) -> Result<(), Error> {
+    let mut command = Command::new(lld);
+    command.current_dir(workshop).args(["-flavor", "gnu", "-shared", "-o", LINKED, "-T", SCRIPT]);
+    command.args(["-z", "defs", "-z", "now", "-z", "noexecstack", "-Bsymbolic"]);
+    command.args(["--gc-sections", "--strip-debug", "--eh-frame-hdr"]);
+    // The data object has no name, so lld opens it through its standard input.
+    command.arg("/proc/self/fd/0").stdin(data).args(inputs);
+    let result =
+        command.output().map_err(|error| Error::Toolchain(format!("cannot run {}: {error}", lld.display())))?;
+    if !result.status.success() {
+        let said = String::from_utf8_lossy(&result.stderr);
+        return Err(Error::Link(format!("{} ended with {}\n{said}", lld.display(), result.status).trim_end().into()));
+    }
+    Ok(())
+}

@@ -1,0 +1,9 @@
+//! Links small hand-written graphs with the support code, and uses the libraries as hosts do.
+
+mod c_host;
+mod context;
+mod files;
+mod models;
+mod packed;
+mod runtime;
+mod threads;

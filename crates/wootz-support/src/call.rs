@@ -1,0 +1,220 @@
+//! One run of the model, from checked arguments to written outputs.
+//!
+//! Invariant: generated code sees only contiguous tensors, and each output overlaps nothing else. Where the caller's
+//! memory is not like that, it sees a copy. Nothing is written before the arguments have been checked.
+
+use crate::{
+    check::{self, Operand, UNBOUND, items, refuse, shape_text},
+    cores,
+    failure::{Failure, Result, fail},
+    generated::{self, descriptor},
+    memory::{EMPTY, Memory},
+    strided::Strided,
+    sys,
+};
+use core::{cell::Cell, ptr};
+use wootz_abi::{Binding, Context, DLDevice, DLTensor, MAX_THREADS, Output};
+
+/// What generated code's `call` points to. Kernels on other threads use `failure` alone.
+pub struct Call<'a> {
+    pub context: &'a Context,
+    pub failure: &'a Failure,
+    pub memory: &'a Memory<'a>,
+    pub threads: usize,
+    /// Thread 0's scratch memory, and the distance to the next thread's.
+    pub scratch: Cell<(*mut u8, usize)>,
+    /// The process id, or 0 before the first parallel launch.
+    pub process: Cell<i32>,
+    pub callers_float_mode: u64,
+    outputs: *mut Output,
+    destinations: &'a [Cell<Destination<'a>>],
+}
+
+#[derive(Clone, Copy)]
+struct Destination<'a> {
+    /// The caller's memory. For a buffer it is the whole capacity, until the output's size is known.
+    place: Strided<'a>,
+    /// Whether generated code has to write somewhere else first.
+    is_staged: bool,
+    /// Where generated code writes, or null before it has asked.
+    written: *mut u8,
+}
+
+/// Runs the model. The slices are as long as the descriptor's lists.
+///
+/// # Safety
+/// The arguments keep the promises that `wootz_model.h` asks for.
+pub unsafe fn run(
+    context: &Context,
+    inputs: &[DLTensor],
+    outputs: &mut [Output],
+    memory: &Memory<'_>,
+    failure: &Failure,
+) -> Result<()> {
+    let threads = match context.threads as usize {
+        0 => cores::default_threads(failure)?,
+        threads @ ..=MAX_THREADS => threads,
+        threads => {
+            return Err(fail!(failure, VALUE_ERROR, "expected at most {MAX_THREADS} threads, but got {threads}"));
+        }
+    };
+    let (needed, supplied) = (descriptor().external_count(), context.external_count as usize);
+    if needed != supplied {
+        return Err(fail!(failure, VALUE_ERROR, "expected {needed} external functions, but got {supplied}"));
+    }
+
+    let symbols = memory.array(descriptor().symbol_count(), UNBOUND)?;
+    let sources = memory.array(inputs.len(), Strided::EMPTY)?;
+    for ((operand, tensor), source) in check::inputs(failure).zip(inputs).zip(&mut *sources) {
+        // SAFETY: the caller vouches for the tensor.
+        *source = unsafe { operand.check(tensor, symbols) }?;
+    }
+    // SAFETY: the caller vouches for the outputs.
+    let destinations = unsafe { check_outputs(outputs, sources, symbols, memory, failure) }?;
+    let pointers = memory.array(inputs.len(), EMPTY)?;
+    for (source, pointer) in sources.iter().zip(&mut *pointers) {
+        if source.is_contiguous() {
+            *pointer = source.first;
+        } else {
+            *pointer = memory.take(source.bytes)?;
+            // SAFETY: the caller vouches for the elements, and the copy is new.
+            unsafe { source.gather(*pointer) };
+        }
+    }
+
+    let call = Call {
+        context,
+        failure,
+        memory,
+        threads,
+        scratch: Cell::new((EMPTY, 0)),
+        process: Cell::new(0),
+        outputs: outputs.as_mut_ptr(),
+        destinations: Cell::from_mut(destinations).as_slice_of_cells(),
+        callers_float_mode: generated::enter_float_mode(),
+    };
+    // SAFETY: the inputs are contiguous and have the shapes that the symbols give them.
+    let status = unsafe { generated::wootz_graph((&raw const call).cast(), pointers.as_ptr(), symbols.as_ptr()) };
+    sys::wootz_restore_float_mode(call.callers_float_mode);
+    if status != 0 || call.destinations.iter().any(|destination| destination.get().written.is_null()) {
+        fail!(failure, INTERNAL_ERROR, "internal error: the model stopped without giving a reason");
+    }
+    let outcome = failure.check();
+    for (destination, output) in call.destinations.iter().map(Cell::get).zip(outputs) {
+        if outcome.is_ok() && destination.is_staged {
+            // SAFETY: generated code filled the staging memory, which is the size of `place`.
+            unsafe { destination.place.scatter(destination.written) };
+        } else if outcome.is_err() && output.binding == Binding::ALLOCATE && context.allocate.is_none() {
+            // SAFETY: the pointer is null, or `Call::allocate` got it from libc.
+            unsafe { sys::free(core::mem::take(&mut output.tensor.data)) };
+        }
+    }
+    outcome
+}
+
+/// # Safety
+/// As for [`run`].
+unsafe fn check_outputs<'a>(
+    outputs: &[Output],
+    sources: &[Strided<'_>],
+    symbols: &mut [i64],
+    memory: &'a Memory<'_>,
+    failure: &Failure,
+) -> Result<&'a mut [Destination<'a>]> {
+    let unplaced = Destination { place: Strided::EMPTY, is_staged: false, written: ptr::null_mut() };
+    let destinations = memory.array(outputs.len(), unplaced)?;
+    for (index, (operand, output)) in check::outputs(failure).zip(outputs).enumerate() {
+        if !output.tensor.shape.is_null() {
+            operand.check_rank(&output.tensor)?;
+        }
+        let place = match output.binding {
+            // SAFETY: the caller vouches for the tensor.
+            Binding::EXACT => unsafe { operand.check(&output.tensor, symbols) }?,
+            Binding::BUFFER => operand.locate(&output.tensor, output.capacity as usize, &[], &[])?,
+            Binding::ALLOCATE | Binding::OMIT => continue,
+            Binding(unknown) => return Err(refuse!(operand, VALUE_ERROR, "unknown binding {unknown}")),
+        };
+        if place.may_overlap_itself() {
+            return Err(refuse!(operand, VALUE_ERROR, "the strides let elements overlap each other"));
+        }
+        for (other, earlier) in destinations.iter().take(index).enumerate() {
+            if place.overlaps(&earlier.place, memory)?
+                && let Some(other) = check::output(failure, other)
+            {
+                return Err(refuse!(operand, VALUE_ERROR, "its memory overlaps that of {other}"));
+            }
+        }
+        let meets_input = sources.iter().any(|source| !place.shared_span(source).is_empty());
+        destinations[index] = Destination { place, is_staged: meets_input || !place.is_contiguous(), ..unplaced };
+    }
+    Ok(destinations)
+}
+
+impl Call<'_> {
+    /// Gives generated code the memory for an output whose shape it now knows.
+    ///
+    /// # Safety
+    /// `shape` holds as many dimensions as the output has.
+    pub unsafe fn output(&self, index: usize, shape: *const i64) -> Result<*mut u8> {
+        let Some((operand, cell)) = check::output(self.failure, index).zip(self.destinations.get(index)) else {
+            return Err(fail!(self.failure, INTERNAL_ERROR, "internal error: there is no output {index}"));
+        };
+        // SAFETY: the index is in range, and `run` does not touch the outputs while generated code runs.
+        let (shape, output) = unsafe { (items(shape, operand.rank()), &mut *self.outputs.add(index)) };
+        let bytes = operand.bytes(shape)?;
+        output.bytes = bytes as u64;
+        let tensor = &mut output.tensor;
+        if output.binding == Binding::EXACT {
+            // SAFETY: the tensor's rank and shape pointer have been checked.
+            let given = unsafe { items(tensor.shape, shape.len()) };
+            if given != shape {
+                let (expected, got) = (shape_text(shape), shape_text(given));
+                return Err(refuse!(operand, VALUE_ERROR, "expected shape {expected}, but got {got}"));
+            }
+        } else {
+            (tensor.device, tensor.dtype) = (DLDevice::CPU, operand.info.dtype().into());
+            (tensor.ndim, tensor.strides) = (shape.len() as i32, ptr::null_mut());
+            if !tensor.shape.is_null() {
+                // SAFETY: the caller's `ndim` was checked to be the rank.
+                unsafe { tensor.shape.copy_from(shape.as_ptr(), shape.len()) };
+            }
+        }
+
+        let mut destination = cell.get();
+        if output.binding == Binding::BUFFER {
+            let capacity = output.capacity;
+            if output.bytes > capacity {
+                let shape = shape_text(shape);
+                let why = format_args!("insufficient size: shape {shape} takes {bytes} bytes, but got {capacity}");
+                return Err(refuse!(operand, INSUFFICIENT_OUTPUT, "{why}"));
+            }
+            destination.place = operand.locate(tensor, bytes, &[], &[])?;
+        }
+        destination.written = match output.binding {
+            _ if bytes == 0 => EMPTY,
+            Binding::ALLOCATE => {
+                tensor.data = self.allocate(&operand, index, bytes)?.cast();
+                tensor.data.cast()
+            }
+            binding if binding == Binding::OMIT || destination.is_staged => self.memory.take(bytes)?,
+            _ => destination.place.first,
+        };
+        cell.set(destination);
+        Ok(destination.written)
+    }
+
+    fn allocate(&self, operand: &Operand<'_>, index: usize, bytes: usize) -> Result<*mut u8> {
+        let memory = match self.context.allocate {
+            // SAFETY: the context's owner vouches for its callback.
+            Some(allocate) => unsafe { allocate(self.context.user, index as u64, bytes as u64).cast() },
+            None => sys::allocate_aligned(bytes),
+        };
+        if memory.is_null() {
+            return Err(refuse!(operand, OUT_OF_MEMORY, "out of memory: cannot allocate {bytes} bytes"));
+        }
+        if memory.addr() & (operand.info.dtype().size() - 1) != 0 {
+            return Err(refuse!(operand, VALUE_ERROR, "the allocator returned memory that is not aligned"));
+        }
+        Ok(memory)
+    }
+}

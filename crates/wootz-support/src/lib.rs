@@ -1,0 +1,53 @@
+//! What is linked into every compiled model: argument checks, errors, workspaces and the thread pool.
+//!
+//! The build script compiles this crate a second time, with `cfg(wootz_library)`, into `OBJECT`. Cargo's own build
+//! only carries that, and serves lints and unit tests.
+//!
+//! Invariants: the code needs nothing but libc, and holds nothing specific to a CPU. It never panics, since a panic
+//! would end the host's process. `generated.rs` is its whole interface to generated code.
+
+#![cfg_attr(not(test), no_std)]
+#![cfg_attr(not(wootz_library), allow(dead_code))]
+
+mod call;
+mod check;
+mod cores;
+mod failure;
+mod generated;
+mod memory;
+mod objects;
+mod packed;
+mod pool;
+mod run;
+mod strided;
+mod sys;
+
+/// This crate as one position-independent object file, for the baseline CPU of the host's architecture.
+#[cfg(not(wootz_library))]
+pub static OBJECT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/support.o"));
+
+/// The LLVM module that [`OBJECT`] was made from. It compiles for other 64-bit Linux architectures too.
+#[cfg(not(wootz_library))]
+pub static LLVM_IR: &str = include_str!(concat!(env!("OUT_DIR"), "/support.ll"));
+
+/// The symbols that a compiled library exports.
+pub const EXPORTS: &[&str] = &["__tvm_ffi_main", "wootz_last_error", "wootz_run"];
+
+/// Runs when the library is unloaded, or the process exits. Other threads may still be inside a call at exit, so
+/// each step leaves alone whatever is in use.
+extern "C" fn finalise() {
+    pool::stop();
+    memory::release_idle();
+    failure::release_key();
+}
+
+#[cfg(wootz_library)]
+#[used]
+#[unsafe(link_section = ".fini_array")]
+static FINALISER: extern "C" fn() = finalise;
+
+#[cfg(wootz_library)]
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo<'_>) -> ! {
+    sys::abort()
+}

@@ -1,0 +1,184 @@
+//! `__tvm_ffi_main`: the packed call of tvm-ffi, as a wrapper that runs the model with the default context.
+
+use crate::{
+    call,
+    check::{self, Operand, items, refuse},
+    failure::{self, Failure, Result, fail},
+    generated::descriptor,
+    memory::Memory,
+    objects, sys,
+};
+use core::{
+    ffi::{CStr, c_char, c_void},
+    ptr,
+};
+use wootz_abi::{Binding, Context, DLTensor, DType, Output, Status, TensorObject, Value};
+
+/// # Safety
+/// The arguments keep the promises that `wootz_model.h` asks for.
+#[cfg_attr(wootz_library, unsafe(no_mangle))]
+unsafe extern "C" fn __tvm_ffi_main(_: *mut c_void, arguments: *const Value, count: i32, result: *mut Value) -> i32 {
+    let mut failure = Failure::new();
+    // SAFETY: the caller vouches for the arguments.
+    let _recorded = unsafe { Memory::with(None, &failure, |memory| run(arguments, count, result, memory, &failure)) };
+    let Some((status, message)) = failure.recorded() else { return 0 };
+    failure::set_last_error(message);
+    raise_in_tvm_ffi(status, message);
+    -1
+}
+
+/// # Safety
+/// As for [`__tvm_ffi_main`].
+unsafe fn run(
+    arguments: *const Value,
+    count: i32,
+    result: *mut Value,
+    memory: &Memory<'_>,
+    failure: &Failure,
+) -> Result<()> {
+    let (input_count, output_count) = (descriptor().inputs().len(), descriptor().outputs().len());
+    let outputs_follow = count as usize == input_count + output_count;
+    if !outputs_follow && count as usize != input_count {
+        let plural = if count == 1 { "" } else { "s" };
+        return Err(check::wrong_count(failure, true, format_args!("{count} argument{plural}")));
+    }
+    if count > 0 && arguments.is_null() {
+        return Err(fail!(failure, VALUE_ERROR, "the array of arguments is null"));
+    }
+    // SAFETY: the caller vouches for the array.
+    let arguments = unsafe { items(arguments, count as usize) };
+
+    let blank = DLTensor::contiguous(ptr::null_mut(), DType::Bool, 0, ptr::null_mut());
+    let inputs = memory.array(input_count, blank)?;
+    let outputs = memory.array(output_count, Output::new(Binding::EXACT, blank))?;
+    let tensors = inputs.iter_mut().chain(outputs.iter_mut().map(|output| &mut output.tensor));
+    for ((tensor, operand), &value) in tensors.zip(check::inputs(failure).chain(check::outputs(failure))).zip(arguments)
+    {
+        // SAFETY: the caller vouches for each value.
+        *tensor = unsafe { tensor_of(value, &operand) }?;
+    }
+    if outputs_follow {
+        // SAFETY: the caller vouches for the tensors.
+        return unsafe { call::run(&Context::default(), inputs, outputs, memory, failure) };
+    }
+
+    if result.is_null() {
+        return Err(fail!(failure, VALUE_ERROR, "the result is null, and no outputs follow the inputs"));
+    }
+    let values = memory.array(output_count, Value::default())?;
+    // SAFETY: the caller vouches for the tensors and the result. After a failure the values have no other owner.
+    unsafe {
+        let value = run_into_objects(inputs, outputs, values, memory, failure);
+        result.write(value.inspect_err(|_| values.iter().for_each(|&value| objects::release(value)))?);
+    }
+    objects::pin_library();
+    Ok(())
+}
+
+/// # Safety
+/// The value's payload is what its type index says, or null.
+unsafe fn tensor_of(value: Value, operand: &Operand<'_>) -> Result<DLTensor> {
+    // SAFETY: the caller vouches for the payload.
+    let tensor = unsafe {
+        match value.type_index {
+            Value::DLTENSOR_POINTER => value.pointer::<DLTensor>().as_ref(),
+            Value::TENSOR => value.pointer::<TensorObject>().as_ref().map(|object| &object.tensor),
+            other => return Err(refuse!(operand, TYPE_ERROR, "expected a tensor, but got {}", kind_of(other))),
+        }
+    };
+    tensor.copied().ok_or_else(|| refuse!(operand, VALUE_ERROR, "the tensor is null"))
+}
+
+fn kind_of(type_index: i32) -> impl core::fmt::Display {
+    core::fmt::from_fn(move |f| {
+        f.write_str(match type_index {
+            Value::NONE => "None",
+            1 => "an integer",
+            2 => "a bool",
+            3 => "a float",
+            8 | 11 | 65 => "a string",
+            Value::ARRAY | 75 => "a list",
+            72 | 76 => "a map",
+            _ => return write!(f, "a value of type index {type_index}"),
+        })
+    })
+}
+
+/// Runs the model into new tensors, which it leaves in `values` even if it fails, and returns the call's result.
+///
+/// # Safety
+/// The inputs keep the promises that `wootz_model.h` asks for.
+unsafe fn run_into_objects(
+    inputs: &[DLTensor],
+    outputs: &mut [Output],
+    values: &mut [Value],
+    memory: &Memory<'_>,
+    failure: &Failure,
+) -> Result<Value> {
+    for (output, info) in outputs.iter_mut().zip(descriptor().outputs()) {
+        let shape = memory.array(info.shape().len(), 0)?;
+        let tensor = DLTensor::contiguous(ptr::null_mut(), info.dtype(), shape.len() as i32, shape.as_mut_ptr());
+        *output = Output::new(Binding::ALLOCATE, tensor);
+    }
+    let user = values.as_mut_ptr().cast();
+    let out_of_memory = || fail!(failure, OUT_OF_MEMORY, "out of memory: cannot allocate the result");
+    // SAFETY: `values` has a place for each output, and each holds a new tensor before its shape is set.
+    unsafe {
+        let context = Context { user, allocate: Some(allocate_tensor), ..Context::default() };
+        call::run(&context, inputs, outputs, memory, failure)?;
+        for (index, output) in outputs.iter().enumerate() {
+            if output.bytes == 0 && allocate_tensor(user, index as u64, 0).is_null() {
+                return Err(out_of_memory());
+            }
+            let object = user.cast::<Value>().add(index).read().pointer();
+            objects::set_shape(object, items(output.tensor.shape, output.tensor.ndim as usize));
+        }
+    }
+    match *values {
+        [only] => Ok(only),
+        _ => Ok(Value::from_pointer(Value::ARRAY, objects::new_array(values).ok_or_else(out_of_memory)?)),
+    }
+}
+
+/// # Safety
+/// `values` points to one writable [`Value`] for each output.
+unsafe extern "C" fn allocate_tensor(values: *mut c_void, index: u64, bytes: u64) -> *mut c_void {
+    let info = descriptor().output(index as usize);
+    let Some(object) = info.and_then(|info| objects::new_tensor(info.dtype(), info.shape().len(), bytes as usize))
+    else {
+        return ptr::null_mut();
+    };
+    // SAFETY: the descriptor has this output, so `values` does too.
+    unsafe {
+        values.cast::<Value>().add(index as usize).write(Value::from_pointer(Value::TENSOR, object));
+        (*object).tensor.data
+    }
+}
+
+/// Stores the error in tvm-ffi's own library, if the process has it: its callers expect one there after a -1.
+#[cold]
+fn raise_in_tvm_ffi(status: Status, message: &CStr) {
+    let kind = match status {
+        Status::TYPE_ERROR => c"TypeError",
+        Status::VALUE_ERROR => c"ValueError",
+        Status::INDEX_ERROR => c"IndexError",
+        Status::OUT_OF_MEMORY => c"MemoryError",
+        _ => c"RuntimeError",
+    };
+    // SAFETY: the function has this type in tvm-ffi's `c_api.h`. A null handle searches the global symbols.
+    let raise_through = |library| unsafe {
+        let address = sys::dlsym(library, c"TVMFFIErrorSetRaisedFromCStr".as_ptr());
+        let raise: Option<unsafe extern "C" fn(*const c_char, *const c_char)> = core::mem::transmute(address);
+        raise.map(|raise| raise(kind.as_ptr(), message.as_ptr()))
+    };
+    if raise_through(ptr::null_mut()).is_none() {
+        // SAFETY: `RTLD_NOLOAD` only finds a library that is loaded already, and the handle is closed once.
+        unsafe {
+            let library = sys::dlopen(c"libtvm_ffi.so".as_ptr(), sys::RTLD_LAZY | sys::RTLD_NOLOAD);
+            if !library.is_null() {
+                raise_through(library);
+                sys::dlclose(library);
+            }
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! `wootz_run`: the entry for hosts that choose the memory and threads themselves.
+
+use crate::{
+    call,
+    check::{self, items},
+    failure::{self, Failure, Result, fail},
+    generated::descriptor,
+    memory::Memory,
+};
+use core::ptr;
+use wootz_abi::{ALIGNMENT, Arguments, Binding, Context, Status};
+
+/// # Safety
+/// The arguments keep the promises that `wootz_model.h` asks for.
+#[cfg_attr(wootz_library, unsafe(no_mangle))]
+unsafe extern "C" fn wootz_run(given: *const Context, arguments: *mut Arguments) -> Status {
+    let (mut failure, mut context) = (Failure::new(), Context::default());
+    // SAFETY: the caller vouches for both pointers.
+    let _recorded =
+        unsafe { read_context(given, &mut context, &failure).and_then(|()| run(&context, arguments, &failure)) };
+    let Some((status, message)) = failure.recorded() else { return Status::OK };
+    if context.error.is_null() {
+        failure::set_last_error(message);
+    } else {
+        // SAFETY: the caller vouches for the buffer.
+        unsafe { failure::copy_message(message, context.error, context.error_capacity as usize) };
+    }
+    status
+}
+
+/// Copies the fields that the caller knows. Those that only the caller knows have to be left at their default.
+///
+/// # Safety
+/// `given` is null, or points to as many bytes as its first field says.
+unsafe fn read_context(given: *const Context, context: &mut Context, failure: &Failure) -> Result<()> {
+    if given.is_null() {
+        return Ok(());
+    }
+    // SAFETY: every context starts with its size.
+    let size = unsafe { given.cast::<u64>().read() } as usize;
+    if size == 0 || !size.is_multiple_of(8) || size > 4096 {
+        return Err(fail!(failure, VALUE_ERROR, "the context's size is {size}: set it to sizeof(WootzContext)"));
+    }
+    let known = size.min(size_of::<Context>());
+    // SAFETY: both hold `known` bytes, which are whole fields, and any bits are valid in each.
+    let newer = unsafe {
+        ptr::from_mut(context).cast::<u8>().copy_from_nonoverlapping(given.cast(), known);
+        items(given.cast::<u8>().add(known), size - known)
+    };
+    if newer.iter().any(|&byte| byte != 0) {
+        return Err(fail!(failure, VALUE_ERROR, "the context sets a field that this library is too old to know"));
+    }
+    Ok(())
+}
+
+/// # Safety
+/// As for [`wootz_run`].
+unsafe fn run(context: &Context, arguments: *mut Arguments, failure: &Failure) -> Result<()> {
+    // SAFETY: the arguments start with their size.
+    if arguments.is_null() || unsafe { arguments.cast::<u64>().read() } < size_of::<Arguments>() as u64 {
+        return Err(fail!(failure, VALUE_ERROR, "the arguments are null, or their size is not sizeof(WootzArguments)"));
+    }
+    // SAFETY: they are at least as large as ours.
+    let arguments = unsafe { &mut *arguments };
+    let (input_count, output_count) = (arguments.input_count as usize, arguments.output_count as usize);
+    if input_count != descriptor().inputs().len() || output_count != descriptor().outputs().len() {
+        return Err(check::wrong_count(failure, false, format_args!("{input_count} and {output_count}")));
+    }
+    if (input_count > 0 && arguments.inputs.is_null()) || (output_count > 0 && arguments.outputs.is_null()) {
+        return Err(fail!(failure, VALUE_ERROR, "the array of inputs or of outputs is null"));
+    }
+    // SAFETY: the caller vouches for both arrays, and an empty one is not touched.
+    let (inputs, outputs) = unsafe {
+        let outputs = if output_count == 0 { ptr::dangling_mut() } else { arguments.outputs };
+        (items(arguments.inputs, input_count), core::slice::from_raw_parts_mut(outputs, output_count))
+    };
+    for output in &mut *outputs {
+        output.bytes = 0;
+        if output.binding == Binding::ALLOCATE {
+            (output.tensor.data, output.tensor.byte_offset) = (ptr::null_mut(), 0);
+        }
+    }
+    let (workspace, bytes) = (context.workspace.cast::<u8>(), context.workspace_bytes as usize);
+    if !workspace.addr().is_multiple_of(ALIGNMENT) || (workspace.is_null() && bytes > 0) {
+        return Err(fail!(failure, VALUE_ERROR, "the workspace is null, or not aligned to {ALIGNMENT} bytes"));
+    }
+    // SAFETY: the caller vouches for the workspace and the tensors.
+    unsafe {
+        Memory::with((!workspace.is_null()).then_some((workspace, bytes)), failure, |memory| {
+            let outcome = call::run(context, inputs, outputs, memory, failure);
+            arguments.workspace_needed = memory.requested() as u64;
+            outcome
+        })
+    }
+}
