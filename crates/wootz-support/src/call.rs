@@ -90,7 +90,7 @@ pub unsafe fn run(
         scratch: Cell::new((EMPTY, 0)),
         process: Cell::new(0),
         outputs: outputs.as_mut_ptr(),
-        destinations: Cell::from_mut(destinations).as_slice_of_cells(),
+        destinations,
         callers_float_mode: generated::enter_float_mode(),
     };
     // SAFETY: the inputs are contiguous and have the shapes that the symbols give them.
@@ -120,7 +120,7 @@ unsafe fn check_outputs<'a>(
     symbols: &mut [i64],
     memory: &'a Memory<'_>,
     failure: &Failure,
-) -> Result<&'a mut [Destination<'a>]> {
+) -> Result<&'a [Cell<Destination<'a>>]> {
     let unplaced = Destination { place: Strided::EMPTY, is_staged: false, written: ptr::null_mut() };
     let destinations = memory.array(outputs.len(), unplaced)?;
     for (index, (operand, output)) in check::outputs(failure).zip(outputs).enumerate() {
@@ -147,7 +147,7 @@ unsafe fn check_outputs<'a>(
         let meets_input = sources.iter().any(|source| !place.shared_span(source).is_empty());
         destinations[index] = Destination { place, is_staged: meets_input || !place.is_contiguous(), ..unplaced };
     }
-    Ok(destinations)
+    Ok(Cell::from_mut(destinations).as_slice_of_cells())
 }
 
 impl Call<'_> {

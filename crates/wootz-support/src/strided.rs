@@ -23,10 +23,15 @@ pub struct Strided<'a> {
 ///
 /// An empty tensor's other dimensions are held to the same limit, since generated code multiplies them too.
 pub fn contiguous_bytes(shape: &[i64], element_bytes: usize) -> Option<usize> {
-    let bytes = shape
-        .iter()
-        .try_fold(element_bytes as i64, |bytes, &size| if size < 0 { None } else { bytes.checked_mul(size.max(1)) })?;
-    Some(if shape.contains(&0) { 0 } else { bytes as usize })
+    let (mut bytes, mut is_empty) = (element_bytes as i64, false);
+    for &size in shape {
+        match size {
+            ..0 => return None,
+            0 => is_empty = true,
+            1.. => bytes = bytes.checked_mul(size)?,
+        }
+    }
+    Some(if is_empty { 0 } else { bytes as usize })
 }
 
 impl<'a> Strided<'a> {

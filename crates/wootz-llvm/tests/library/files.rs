@@ -121,6 +121,19 @@ fn a_failed_link_leaves_the_earlier_file_and_nothing_else() {
 }
 
 #[test]
+fn a_wrong_toolchain_setting_is_named_and_not_passed_over() {
+    // The toolchain is found once for a process, so another test is run in a new one.
+    for (variable, value, part) in [
+        ("WOOTZ_LLVM", "libm.so.6", "WOOTZ_LLVM is libm.so.6, which is unusable"),
+        ("WOOTZ_LLD", "absent", "WOOTZ_LLD is absent, which is not a file"),
+    ] {
+        let mut command = std::process::Command::new(std::env::current_exe().unwrap());
+        let output = command.args(["the_same_input_gives", "--nocapture"]).env(variable, value).output().unwrap();
+        assert!(String::from_utf8_lossy(&output.stderr).contains(part), "{output:?}");
+    }
+}
+
+#[test]
 fn assembly_follows_the_cpu_and_the_passes() {
     let ir = "define <16 x float> @f(<16 x float> %x) { %y = fadd <16 x float> %x, %x ret <16 x float> %y }
               define internal void @unused() { ret void }";
