@@ -6,10 +6,13 @@ mod codegen;
 mod elf;
 mod imports;
 mod link;
+mod print;
+mod program;
 mod toolchain;
 
 pub use codegen::{Cpu, assembly};
 pub use link::{LibraryParts, link_library};
+pub use program::{assembly_text, build_library, llvm_text};
 
 /// Why a library could not be made.
 #[derive(Debug, thiserror::Error)]

@@ -1,0 +1,146 @@
+//! The graph's scalar operations, on registers. `wootz_graph::Step` defines what each must give.
+//!
+//! A bool is one bit in a register and one byte in memory. An f16 or bf16 is held as its 16 bits.
+
+use wootz_graph::{Binary, DType, Scalar, Unary};
+
+use super::{half, math};
+use crate::loops::{BinaryOp, Builder, Callee, Kind, Sign, UnaryOp, Value};
+
+pub fn stored_kind(dtype: DType) -> Kind {
+    match dtype {
+        DType::Bool | DType::I8 | DType::U8 => Kind::I8,
+        DType::I16 | DType::U16 | DType::F16 | DType::BF16 => Kind::I16,
+        DType::I32 | DType::U32 => Kind::I32,
+        DType::I64 | DType::U64 => Kind::I64,
+        DType::F32 => Kind::F32,
+        DType::F64 => Kind::F64,
+    }
+}
+
+/// The type that arithmetic on `dtype` is done in.
+pub fn working_type(dtype: DType) -> DType {
+    if matches!(dtype, DType::F16 | DType::BF16) { DType::F32 } else { dtype }
+}
+
+fn sign(dtype: DType) -> Sign {
+    if dtype.is_signed() || dtype.is_float() { Sign::Signed } else { Sign::Unsigned }
+}
+
+pub fn from_stored(value: Value<'_>, dtype: DType) -> Value<'_> {
+    if dtype == DType::Bool { !value.equal(0) } else { value }
+}
+
+pub fn to_stored(value: Value<'_>) -> Value<'_> {
+    if value.kind() == Kind::Bool { value.convert(Sign::Unsigned, Kind::I8) } else { value }
+}
+
+pub fn constant(f: &Builder, value: Scalar) -> Value<'_> {
+    from_stored(f.bits(stored_kind(value.dtype()).times(1), value.bits()), value.dtype())
+}
+
+pub fn cast(x: Value<'_>, from: DType, to: DType) -> Value<'_> {
+    match (from, to) {
+        _ if from == to => x,
+        (DType::F16, _) => cast(half::widen_f16(x), DType::F32, to),
+        (DType::BF16, _) => cast(half::widen_bf16(x), DType::F32, to),
+        (DType::F32, DType::F16) => half::narrow_to_f16(x),
+        (DType::F32, DType::BF16) => half::narrow_to_bf16(x),
+        (_, DType::F16 | DType::BF16) => cast(half::round_to_odd(cast(x, from, DType::F64)), DType::F32, to),
+        (_, DType::Bool) => !x.equal(0),
+        _ => x.convert(sign(if from.is_float() { to } else { from }), stored_kind(to)),
+    }
+}
+
+pub fn unary(op: Unary, x: Value<'_>, dtype: DType) -> Value<'_> {
+    let working = working_type(dtype);
+    let x = cast(x, dtype, working);
+    let result = match (op, working) {
+        (Unary::Neg, _) => -x,
+        (Unary::Not, _) => !x,
+        (Unary::Abs, _) if working.is_float() => x.unary(UnaryOp::Abs),
+        (Unary::Abs, _) if working.is_signed() => x.less(0).select(-x, x),
+        (Unary::Abs, _) => x,
+        (Unary::Sqrt, _) => x.unary(UnaryOp::Sqrt),
+        (Unary::Floor, _) => x.unary(UnaryOp::Floor),
+        (Unary::Ceil, _) => x.unary(UnaryOp::Ceil),
+        (Unary::Round, _) => x.unary(UnaryOp::Round),
+        (Unary::Exp, DType::F32) => math::exp(x),
+        (Unary::Log, DType::F32) => math::log(x),
+        (Unary::Tanh, DType::F32) => math::tanh(x),
+        (Unary::Erf, DType::F32) => math::erf(x),
+        (Unary::Sin, DType::F32) => math::sin_or(x, 0, || libm(["sinf", "sin"], &[x])),
+        (Unary::Cos, DType::F32) => math::sin_or(x, 1, || libm(["cosf", "cos"], &[x])),
+        (Unary::Exp, _) => libm(["expf", "exp"], &[x]),
+        (Unary::Log, _) => libm(["logf", "log"], &[x]),
+        (Unary::Tanh, _) => libm(["tanhf", "tanh"], &[x]),
+        (Unary::Erf, _) => libm(["erff", "erf"], &[x]),
+        (Unary::Sin, _) => libm(["sinf", "sin"], &[x]),
+        (Unary::Cos, _) => libm(["cosf", "cos"], &[x]),
+    };
+    cast(result, working, dtype)
+}
+
+/// Applies `op` to two values of `dtype`.
+pub fn binary<'f>(op: Binary, a: Value<'f>, b: Value<'f>, dtype: DType) -> Value<'f> {
+    let working = working_type(dtype);
+    let (a, b, is_float) = (cast(a, dtype, working), cast(b, dtype, working), working.is_float());
+    let less = |a: Value<'f>, b| a.binary(BinaryOp::Less(sign(working)), b);
+    let result = match op {
+        Binary::Add => a + b,
+        Binary::Sub => a - b,
+        Binary::Mul => a * b,
+        Binary::Div if is_float => a / b,
+        Binary::Div => divide(a, b, sign(working)).0,
+        Binary::Rem if is_float => libm(["fmodf", "fmod"], &[a, b]),
+        Binary::Rem => divide(a, b, sign(working)).1,
+        Binary::Pow if is_float => libm(["powf", "pow"], &[a, b]),
+        Binary::Pow => integer_power(a, b, sign(working)),
+        Binary::Min | Binary::Max => {
+            // The comparison keeps `a` if either is NaN, so only `b` needs a test, and a literal needs none.
+            let (a, b) = if a.as_float().is_some() { (b, a) } else { (a, b) };
+            let chosen = if op == Binary::Min { less(b, a) } else { less(a, b) }.select(b, a);
+            if is_float && b.as_float().is_none_or(f64::is_nan) { b.equal(b).select(chosen, b) } else { chosen }
+        }
+        Binary::And => a & b,
+        Binary::Or => a | b,
+        Binary::Xor => a ^ b,
+        Binary::Equal => return a.equal(b),
+        Binary::Less => return less(a, b),
+        Binary::LessOrEqual => return a.binary(BinaryOp::LessOrEqual(sign(working)), b),
+    };
+    cast(result, working, dtype)
+}
+
+/// The truncated quotient and the remainder. Neither traps: both are 0 for a divisor of 0.
+pub fn divide<'f>(a: Value<'f>, b: Value<'f>, sign: Sign) -> (Value<'f>, Value<'f>) {
+    let (is_zero, zero) = (b.equal(0), a.constant(0));
+    let negates = if sign == Sign::Signed { b.equal(-1) } else { is_zero.constant(0) };
+    let quotient = a.binary(BinaryOp::Div(sign), (is_zero | negates).select(b.constant(1), b));
+    let quotient = is_zero.select(zero, negates.select(-a, quotient));
+    (quotient, is_zero.select(zero, a - quotient * b))
+}
+
+fn integer_power<'f>(base: Value<'f>, exponent: Value<'f>, sign: Sign) -> Value<'f> {
+    let (f, lanes) = (base.builder(), base.lanes().max(exponent.lanes()));
+    let [power, square, rest] = [base.constant(1), base, exponent].map(|initial| f.cell(initial.spread(lanes)));
+    let bits =
+        exponent.as_int().map_or(base.kind().bits(), |known| (64 - known.leading_zeros()).min(base.kind().bits()));
+    f.for_range(0, i64::from(bits), |_| {
+        power.set((rest.get() & 1).equal(0).select(power.get(), power.get() * square.get()));
+        square.set(square.get() * square.get());
+        rest.set(rest.get() >> 1);
+    });
+    match sign {
+        Sign::Signed => (exponent.less(0) & !base.equal(1) & !base.equal(-1)).select(base.constant(0), power.get()),
+        Sign::Unsigned => power.get(),
+    }
+}
+
+/// Calls the f32 or the f64 function of these `names`.
+fn libm<'f>(names: [&'static str; 2], arguments: &[Value<'f>]) -> Value<'f> {
+    let lanes = arguments.iter().fold(1, |lanes, argument| lanes.max(argument.lanes()));
+    let arguments: Vec<Value> = arguments.iter().map(|argument| argument.spread(lanes)).collect();
+    let name = names[usize::from(arguments[0].kind() == Kind::F64)];
+    arguments[0].builder().call(Callee::External(name), &arguments, arguments[0].ty())
+}

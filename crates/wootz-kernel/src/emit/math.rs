@@ -1,0 +1,87 @@
+//! Transcendental functions of f32, as vector code.
+//!
+//! The coefficients are minimax fits of the relative error over each reduced range. Every function is
+//! within 6e-7 of the true value, relatively, and gives infinities and NaN as C's does.
+
+use std::f64::consts::{FRAC_1_PI, LN_2, LOG2_E, SQRT_2};
+
+use crate::loops::Sign::Signed;
+use crate::loops::{BinaryOp, Kind, UnaryOp, Value};
+
+/// The leading bits of ln 2, few enough that a multiple by any exponent is exact.
+const LN_2_HEAD: f64 = 0.693_145_751_953_125;
+
+/// The polynomial with these coefficients, lowest first.
+fn polynomial<'f>(x: Value<'f>, coefficients: &[f64]) -> Value<'f> {
+    let from_highest = coefficients.iter().rev().map(|&coefficient| x.constant(coefficient));
+    from_highest.reduce(|sum, coefficient| sum.mul_add(x, coefficient)).expect("there are coefficients")
+}
+
+pub fn exp(x: Value<'_>) -> Value<'_> {
+    /// Adding this leaves the nearest integer in the low bits, plus twice the exponent's bias.
+    const SHIFTER: f64 = 12_582_912.0 + 254.0;
+    // Past these limits the result is 0 or infinity.
+    let x = x.at_least(-104.0).at_most(89.0);
+    let shifted = x.mul_add(LOG2_E, SHIFTER);
+    let n = shifted - SHIFTER;
+    let r = n.mul_add(LN_2_HEAD - LN_2, n.mul_add(-LN_2_HEAD, x));
+    let near_one = polynomial(r, &[1.0, 1.0, 0.499999996, 0.166665772, 0.0416668532, 0.00836316324, 0.00139013436]);
+    // 2^n may not be a normal number though the result is one, so it is applied in two halves.
+    let (both, first) = (shifted.reinterpret(Kind::I32) << 23, (shifted.reinterpret(Kind::I32) >> 1) << 23);
+    near_one * first.reinterpret(Kind::F32) * (both - first).reinterpret(Kind::F32)
+}
+
+pub fn log(x: Value<'_>) -> Value<'_> {
+    let is_subnormal = x.less(f64::from(f32::MIN_POSITIVE));
+    let bits = is_subnormal.select(x * 2f64.powi(24), x).reinterpret(Kind::I32);
+    // x = m * 2^n, with m between the roots of one half and two.
+    let n = (bits - i64::from(((SQRT_2 / 2.0) as f32).to_bits())).binary(BinaryOp::ShiftRight(Signed), 23);
+    let f = (bits - (n << 23)).reinterpret(Kind::F32) - 1.0;
+    let n = is_subnormal.select(n - 24, n).convert(Signed, Kind::F32);
+    // ln(1 + f) = 2 atanh(s), and 2s = f - sf.
+    let s = f / (f + 2.0);
+    let series = polynomial(s * s, &[0.0, 0.666666851, 0.399887555, 0.295808772]);
+    let finite = n.mul_add(LN_2_HEAD, n.mul_add(LN_2 - LN_2_HEAD, s.mul_add(series - f, f)));
+    let not_positive = x.equal(0.0).select(x.constant(f64::NEG_INFINITY), f64::NAN);
+    x.constant(0.0).less(x).select(x.less(f64::INFINITY).select(finite, x), not_positive)
+}
+
+/// An odd function that rises to 1, which it reaches in f32 at `limit`, as `x * P(x^2) / Q(x^2)`.
+fn saturating<'f>(x: Value<'f>, limit: f64, numerator: &[f64], denominator: &[f64]) -> Value<'f> {
+    let square = (x * x).at_most(limit * limit);
+    // Past the limit only the factor x grows, which soon takes the quotient beyond 1.
+    (x * (polynomial(square, numerator) / polynomial(square, denominator))).at_most(1.0).at_least(-1.0)
+}
+
+pub fn erf(x: Value<'_>) -> Value<'_> {
+    let numerator = [1.12837915, 0.190406551, 0.0527487517, 0.00376562561, 0.000284883689, 2.05009593e-6];
+    saturating(x, 3.92, &numerator, &[1.0, 0.502076153, 0.114109162, 0.0149692331, 0.00116253908, 3.80918575e-5])
+}
+
+pub fn tanh(x: Value<'_>) -> Value<'_> {
+    let numerator = [0.999999979, 0.133803737, 0.00349481353, 2.05963128e-5, 1.33368977e-8];
+    saturating(x, 9.01, &numerator, &[1.0, 0.467136891, 0.0258740363, 0.00032843672, 7.76930424e-7])
+}
+
+/// The sine of `x` plus `quarter_turns`, which is 0 or 1. If any lane is too large to reduce, `exact` gives the result.
+pub fn sin_or<'f>(x: Value<'f>, quarter_turns: i64, exact: impl FnOnce() -> Value<'f>) -> Value<'f> {
+    const LIMIT: f64 = 1e6;
+    const SHIFTER: f64 = 6_755_399_441_055_744.0;
+    /// The leading 30 bits of pi, and the rest of it.
+    const PI_PARTS: [f64; 2] = [843314856.0 / 268435456.0, 1.984187159361081e-09];
+    // In f64, what is left after whole half turns keeps an f32's precision even beside a zero.
+    let (wide, phase) = (x.convert(Signed, Kind::F64), quarter_turns as f64 / 2.0);
+    let shifted = wide.mul_add(FRAC_1_PI, phase) + SHIFTER;
+    let turns = shifted - SHIFTER - phase;
+    let r = (wide - turns * PI_PARTS[0] - turns * PI_PARTS[1]).convert(Signed, Kind::F32);
+    let taylor =
+        [1.0, -1.0 / 6.0, 1.0 / 120.0, -1.0 / 5040.0, 1.0 / 362_880.0, -1.0 / 39_916_800.0, 1.0 / 6_227_020_800.0];
+    let sine = (r * polynomial(r * r, &taylor)).at_most(1.0).at_least(-1.0);
+    let sign = shifted.reinterpret(Kind::I64).convert(Signed, Kind::I32) << 31;
+    let fast = (sine.reinterpret(Kind::I32) ^ sign).reinterpret(Kind::F32);
+
+    let is_large = x.constant(LIMIT).less(x.unary(UnaryOp::Abs));
+    let result = x.builder().cell(fast);
+    x.builder().if_then(is_large.fold_lanes(|a, b| a | b), || result.set(is_large.select(exact(), fast)));
+    result.get()
+}

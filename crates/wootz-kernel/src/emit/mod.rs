@@ -1,0 +1,131 @@
+//! Writes a plan as functions of the loop IR.
+//!
+//! Each kernel is `fn(arguments, begin, end, scratch)`, and computes the items `begin..end`. Its
+//! arguments are a pointer to the symbols, followed by a pointer for each buffer. Nothing else tells
+//! kernels apart, so the equal layers of a model share one.
+//!
+//! Invariant: the order in which an element's terms are combined depends on neither the number of
+//! threads nor the way that items are dealt out.
+
+mod arithmetic;
+mod entry;
+mod half;
+mod integers;
+mod math;
+mod nest;
+mod product;
+mod schedule;
+mod scope;
+mod tile;
+mod winograd;
+
+pub use entry::program;
+
+use std::collections::BTreeSet;
+
+use wootz_graph::Dim;
+use wootz_graph::index::{unflatten, volume};
+
+use crate::Target;
+use crate::loops::{Builder, Function, Kind, Value};
+use crate::plan::{BufferId, Core, Kernel, Place, Plan, Stage};
+use scope::Scope;
+
+/// A kernel's function, and what its caller must know.
+struct Launch {
+    function: Function,
+    /// The buffers to pass, in order.
+    buffers: Vec<BufferId>,
+    items: Dim,
+    scratch_bytes: Dim,
+    /// The panel counts of the register tiles that it calls.
+    tiles: BTreeSet<usize>,
+}
+
+/// How much of a stage a template is to compute.
+#[derive(Clone, Copy)]
+enum Share<'f> {
+    /// All that the bound variables leave.
+    All,
+    /// These of the items into which the template divides the stage.
+    Items(Value<'f>, Value<'f>),
+}
+
+/// A stage, some of whose variables are bound by outer loops.
+#[derive(Clone)]
+struct Site<'a> {
+    stage: &'a Stage,
+    /// Each variable of the stage in terms of loop variables, or 0 until it is bound.
+    at: Vec<Dim>,
+    shared: Vec<usize>,
+}
+
+impl Site<'_> {
+    /// The site with `vars` bound so that together they count `flat`, the last moving fastest.
+    fn with_flat(&self, vars: &[usize], flat: Dim) -> Self {
+        let (mut site, extents) = (self.clone(), self.stage.var_extents());
+        let positions = unflatten(flat, &vars.iter().map(|&var| extents[var]).collect::<Vec<_>>());
+        for (&var, position) in vars.iter().zip(positions) {
+            site.at[var] = position;
+        }
+        site
+    }
+
+    fn with(&self, var: usize, position: Dim) -> Self {
+        let mut site = self.clone();
+        site.at[var] = position;
+        site
+    }
+
+    fn volume(&self, vars: &[usize]) -> Dim {
+        let extents = self.stage.var_extents();
+        vars.iter().map(|&var| extents[var]).product()
+    }
+}
+
+/// Writes `kernel`. Symbol number `symbols`, one past the model's own, is the number of threads.
+fn launch(plan: &Plan, kernel: &Kernel, target: &Target, symbols: usize) -> Launch {
+    let f = Builder::new(&[Kind::Ptr, Kind::I64, Kind::I64, Kind::Ptr]);
+    let [arguments, begin, end, scratch] = f.parameters();
+    let (buffers, private): (Vec<_>, Vec<_>) =
+        kernel.buffers(plan).into_iter().partition(|&buffer| !matches!(plan[buffer].place, Place::Scratch));
+    let mut scope = Scope::new(plan, target, arguments, symbols, &buffers, scratch);
+    private.into_iter().for_each(|buffer| scope.place_in_scratch(buffer));
+
+    let site = |number: usize| {
+        let stage @ Stage { shape, extents, .. } = &plan.stages[number];
+        let shared = (0..shape.len()).filter(|&var| shape[var] != Dim::ONE).take(kernel.depth).collect();
+        Site { stage, at: vec![Dim::ZERO; shape.len() + extents.len()], shared }
+    };
+    let sites: Vec<Site> = kernel.stages.clone().map(site).collect();
+    let items = if kernel.depth == 0 {
+        stage(&scope, &sites[0], Share::Items(begin, end))
+    } else {
+        let items = sites[0].volume(&sites[0].shared);
+        f.for_range(begin, end, |item| {
+            let item = scope.bind(item, items);
+            for site in &sites {
+                stage(&scope, &site.with_flat(&site.shared, item), Share::All);
+            }
+        });
+        items
+    };
+    // An empty tensor may have huge axes, which must not be walked.
+    let has_work = sites.iter().map(|site| volume(&site.stage.shape).min(1)).fold(Dim::ZERO, Dim::max);
+    let (scratch_bytes, tiles) = scope.finish();
+    let returns_status = matches!(sites[0].stage.core, Core::CheckIndex { .. });
+    Launch { function: f.finish("", returns_status), buffers, items: items * has_work, scratch_bytes, tiles }
+}
+
+/// Writes one stage, and returns the number of items that it divides into.
+fn stage<'f>(scope: &Scope<'f>, site: &Site, share: Share<'f>) -> Dim {
+    match &site.stage.core {
+        Core::None | Core::Reduce(..) => nest::emit(scope, site, share),
+        Core::CheckIndex { extent, .. } => nest::check_indices(scope, site, *extent),
+        Core::Product(product) => match &product.winograd {
+            Some(winograd) => winograd::emit(scope, site, share, product, winograd),
+            None => product::emit(scope, site, share, product),
+        },
+        Core::Contraction(_) => unreachable!("the layout replaces every contraction"),
+    }
+}

@@ -1,0 +1,166 @@
+//! The template for every stage that is not a product: elementwise work, copies, gathers and reductions.
+
+use wootz_graph::index::unflatten;
+use wootz_graph::{Dim, Formula, Reduce};
+
+use super::arithmetic::{binary, cast, constant, working_type};
+use super::schedule::{Axis, Schedule};
+use super::scope::{Lanes, Scope};
+use super::{Share, Site};
+use crate::loops::{Cell, Kind, Sign, Value};
+use crate::plan::{Core, typical};
+
+/// Terms in an item, which makes the cost of finding its place small.
+const ITEM_TERMS: i64 = 4096;
+
+/// Writes the stage, and returns its number of items.
+pub fn emit<'f>(scope: &Scope<'f>, site: &Site, share: Share<'f>) -> Dim {
+    let nest = Nest { scope, schedule: Schedule::new(scope.plan, site, scope.target.lanes) };
+    let Schedule { outer, across, unroll, .. } = &nest.schedule;
+    let width = across.map_or(Dim::ONE, |axis| axis.extent);
+    let whole_row = |site: &Site| nest.row(site, scope.f.int(0), scope.value(width));
+    let Share::Items(begin, end) = share else {
+        loops(scope, site, outer, &whole_row);
+        return Dim::ONE;
+    };
+
+    // An item is a piece of a long row, or else as many whole rows as fixed loops allow.
+    let terms = typical(site.stage.extents.iter().copied().product()).max(1);
+    let piece = ((ITEM_TERMS / terms).max(1) as usize).next_multiple_of(unroll * scope.target.lanes) as i64;
+    let pieces = if width.provably_le(piece.into()) { Dim::ONE } else { width.ceil_div(piece) };
+    let size_from = |split: usize| (outer[split..].iter().map(|axis| axis.extent).product::<Dim>() * width).as_fixed();
+    let fits = |&split: &usize| pieces == Dim::ONE && size_from(split).is_some_and(|size| size <= ITEM_TERMS / terms);
+    let (dealt, within) = outer.split_at((0..outer.len()).find(fits).unwrap_or(outer.len()));
+    let extents: Vec<Dim> = dealt.iter().map(|axis| axis.extent).chain([pieces]).collect();
+    let items = extents.iter().copied().product();
+    scope.f.for_range(begin, end, |item| {
+        let positions = unflatten(scope.bind(item, items), &extents);
+        let site = dealt.iter().zip(&positions).fold(site.clone(), |site, (axis, &at)| site.with(axis.var, at));
+        if pieces == Dim::ONE {
+            loops(scope, &site, within, &whole_row);
+        } else {
+            let start = scope.value(positions[dealt.len()]) * piece;
+            nest.row(&site, start, (start + piece).at_most(scope.value(width)));
+        }
+    });
+    items
+}
+
+/// Runs `body` inside scalar loops over `axes`.
+fn loops(scope: &Scope, site: &Site, axes: &[Axis], body: &dyn Fn(&Site)) {
+    match axes.split_first() {
+        None => body(site),
+        Some((axis, inner)) => scope.repeat(axis.extent, |at| loops(scope, &site.with(axis.var, at), inner, body)),
+    }
+}
+
+struct Nest<'s, 'f> {
+    scope: &'s Scope<'f>,
+    schedule: Schedule,
+}
+
+impl<'f> Nest<'_, 'f> {
+    /// Computes `start..end` of the result's vector axis, or one element if it has none.
+    fn row(&self, site: &Site, start: Value<'f>, end: Value<'f>) {
+        let Some(axis) = self.schedule.across else { return self.elements(site, None) };
+        let body = |lanes, count| self.elements(site, Some((axis.var, lanes, count)));
+        self.scope.for_vectors(axis.extent, start, end, self.schedule.unroll, &body);
+    }
+
+    fn elements(&self, site: &Site, vectors: Option<(usize, Lanes<'f>, usize)>) {
+        let scope = self.scope;
+        let sites = |site| {
+            vectors.map_or_else(
+                || vec![Site::clone(&site)],
+                |(var, lanes, count)| scope.unrolled(&site, var, lanes, count),
+            )
+        };
+        let lanes = vectors.map(|(_, lanes, _)| lanes);
+        let Core::Reduce(op, term) = &site.stage.core else {
+            return scope.finish_elements(&sites(site.clone()), lanes, |_| None);
+        };
+        let reduction = Reduction { scope, op: *op, term };
+        let totals = match self.schedule.along {
+            Some(axis) => vec![self.reduce_along(site, axis, &reduction)],
+            None => {
+                let (width, count) = vectors.map_or((1, 1), |(.., count)| (scope.target.lanes, count));
+                let totals = reduction.totals(width, count);
+                loops(scope, site, &self.schedule.reduced, &|site| match vectors {
+                    Some((var, lanes, count)) => {
+                        reduction.add(&totals, &scope.unrolled(site, var, lanes, count), Some(lanes))
+                    }
+                    None => reduction.add(&totals, std::slice::from_ref(site), None),
+                });
+                totals.into_iter().map(Cell::get).collect()
+            }
+        };
+        scope.finish_elements(&sites(site.clone()), lanes, |number| Some(reduction.result(totals[number])));
+    }
+
+    /// Reduces with a partial total in each lane, and then joins those.
+    fn reduce_along(&self, site: &Site, axis: Axis, reduction: &Reduction<'_, 'f>) -> Value<'f> {
+        let (scope, unroll) = (self.scope, self.schedule.unroll);
+        let totals = reduction.totals(scope.target.lanes, unroll);
+        loops(scope, site, &self.schedule.reduced, &|site| {
+            let body =
+                |lanes, count| reduction.add(&totals, &scope.unrolled(site, axis.var, lanes, count), Some(lanes));
+            scope.for_vectors(axis.extent, scope.f.int(0), scope.value(axis.extent), unroll, &body);
+        });
+        let combine = |a, b| reduction.combine(a, b);
+        totals.into_iter().map(Cell::get).reduce(combine).expect("there is a total").fold_lanes(combine)
+    }
+}
+
+struct Reduction<'s, 'f> {
+    scope: &'s Scope<'f>,
+    op: Reduce,
+    term: &'s Formula,
+}
+
+impl<'f> Reduction<'_, 'f> {
+    fn dtype(&self) -> wootz_graph::DType {
+        self.term.dtype(self.term.result())
+    }
+
+    fn totals(&self, lanes: usize, count: usize) -> Vec<Cell<'f>> {
+        let identity = constant(self.scope.f, self.op.identity(working_type(self.dtype())));
+        (0..count).map(|_| self.scope.f.cell(identity.spread(lanes))).collect()
+    }
+
+    fn combine(&self, total: Value<'f>, term: Value<'f>) -> Value<'f> {
+        binary(self.op.combiner(), total, term, working_type(self.dtype()))
+    }
+
+    /// Adds the term at each site to its own total.
+    fn add(&self, totals: &[Cell<'f>], sites: &[Site], lanes: Option<Lanes<'f>>) {
+        for (total, site) in totals.iter().zip(sites) {
+            let term = self.scope.evaluate(site, self.term, lanes, None);
+            let new = self.combine(total.get(), cast(term, self.dtype(), working_type(self.dtype())));
+            total.set(lanes.and_then(|lanes| lanes.mask).map_or(new, |mask| mask.select(new, total.get())));
+        }
+    }
+
+    fn result(&self, total: Value<'f>) -> Value<'f> {
+        cast(total, working_type(self.dtype()), self.dtype())
+    }
+}
+
+/// Writes a stage that checks indices. It runs as one item on the caller's thread. At the first index
+/// out of range it returns 1, with that index and the extent at the start of its scratch.
+pub fn check_indices(scope: &Scope, site: &Site, extent: Dim) -> Dim {
+    let (stage, report, extent) = (site.stage, scope.scratch(16.into()), scope.value(extent));
+    let axes: Vec<Axis> = stage.shape.iter().enumerate().map(|(var, &extent)| Axis { var, extent }).collect();
+    loops(scope, site, &axes, &|site| {
+        let is_signed = stage.value.dtype(stage.value.result()).is_signed();
+        let index = scope.evaluate(site, &stage.value, None, None);
+        let index = index.convert(if is_signed { Sign::Signed } else { Sign::Unsigned }, Kind::I64);
+        let position = if is_signed { index.less(0).select(index + extent, index) } else { index };
+        scope.f.if_then(!position.within(extent), || {
+            report.set_element(0, index);
+            report.set_element(1, extent);
+            scope.f.return_status(1);
+        });
+        scope.store(site, None, position);
+    });
+    Dim::ONE
+}

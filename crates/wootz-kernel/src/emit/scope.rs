@@ -1,0 +1,256 @@
+//! What every template works with: buffers, loops over vectors, and formulas applied at a position.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeSet, HashMap};
+
+use wootz_graph::{Dim, Formula, Index, Scalar, Step};
+
+use super::integers::Integers;
+use super::{Site, arithmetic};
+use crate::Target;
+use crate::loops::{Builder, Inst, Kind, Sign, Value};
+use crate::plan::{BufferId, Element, Plan};
+
+/// Bytes in a cache line, and the alignment of everything that the compiler places.
+pub const LINE: i64 = 64;
+
+/// The kernel being written.
+pub struct Scope<'f> {
+    pub f: &'f Builder,
+    pub plan: &'f Plan,
+    pub target: &'f Target,
+    /// The number of threads that share the kernel's items.
+    pub threads: Dim,
+    /// The panel counts of the register tiles called so far.
+    pub tiles: RefCell<BTreeSet<usize>>,
+    integers: Integers<'f>,
+    arguments: Value<'f>,
+    buffers: HashMap<BufferId, Value<'f>>,
+    scratch: Value<'f>,
+    scratch_bytes: Cell<Dim>,
+}
+
+/// Consecutive values of a loop variable, one in each lane of a vector.
+#[derive(Clone, Copy)]
+pub struct Lanes<'f> {
+    /// The variable, whose value is that vector.
+    pub var: Dim,
+    /// The lanes that lie before the loop's end, unless all do.
+    pub mask: Option<Value<'f>>,
+    first: Value<'f>,
+}
+
+/// Where the lanes of a vector are in memory.
+enum Location<'f> {
+    /// All at one address.
+    Uniform(Value<'f>),
+    /// From one address on, or at a vector of addresses.
+    Vector(Value<'f>),
+}
+
+impl<'f> Scope<'f> {
+    pub fn new(
+        plan: &'f Plan,
+        target: &'f Target,
+        arguments: Value<'f>,
+        symbols: usize,
+        buffers: &[BufferId],
+        scratch: Value<'f>,
+    ) -> Self {
+        Scope {
+            f: arguments.builder(),
+            plan,
+            target,
+            threads: Dim::symbol(symbols as u32),
+            tiles: RefCell::default(),
+            integers: Integers::new(arguments.element(0, Kind::Ptr), symbols + 1),
+            arguments,
+            buffers: buffers.iter().zip(1..).map(|(&id, number)| (id, arguments.element(number, Kind::Ptr))).collect(),
+            scratch,
+            scratch_bytes: Cell::new(Dim::ZERO),
+        }
+    }
+
+    /// The scratch bytes and the register tiles that the kernel needs.
+    pub fn finish(self) -> (Dim, BTreeSet<usize>) {
+        (self.scratch_bytes.get(), self.tiles.into_inner())
+    }
+
+    pub fn place_in_scratch(&mut self, buffer: BufferId) {
+        self.buffers.insert(buffer, self.scratch(self.plan[buffer].bytes()));
+    }
+
+    /// Reserves memory that is the running thread's own.
+    pub fn scratch(&self, bytes: Dim) -> Value<'f> {
+        // The gap keeps equal-sized blocks from falling into the same cache sets.
+        let start = self.scratch_bytes.replace(self.scratch_bytes.get() + (bytes.ceil_div(LINE) + 5) * LINE);
+        self.scratch.offset(self.value(start), Kind::I8)
+    }
+
+    /// See [`Integers::bind`].
+    pub fn bind(&self, value: Value<'f>, extent: Dim) -> Dim {
+        self.integers.bind(value, extent)
+    }
+
+    pub fn value(&self, dim: Dim) -> Value<'f> {
+        self.integers.value(dim)
+    }
+
+    /// Runs `body` with a variable that counts to `extent`.
+    pub fn repeat(&self, extent: Dim, body: impl FnOnce(Dim)) {
+        self.f.for_range(0, self.value(extent), |counter| body(self.bind(counter, extent)));
+    }
+
+    /// Covers `start..end` of an axis of `extent` with vectors. `body` gets the lanes of the first, and
+    /// how many follow one another. `start`, and `end` unless it is the extent, must be multiples of `unroll` vectors.
+    pub fn for_vectors(
+        &self,
+        extent: Dim,
+        start: Value<'f>,
+        end: Value<'f>,
+        unroll: usize,
+        body: &dyn Fn(Lanes<'f>, usize),
+    ) {
+        let (f, count) = (self.f, self.target.lanes);
+        let wide = (count * unroll) as i64;
+        let lanes = |first: Value<'f>, mask| {
+            let var = self.bind(first + f.pure(Inst::Iota, Kind::I64.times(count)), extent);
+            Lanes { var, mask, first }
+        };
+        let fills = |width: i64| extent.modulo(width) == Dim::ZERO;
+        let wide_end = match () {
+            _ if fills(wide) => end,
+            _ if (extent + 1).provably_le(wide.into()) => start,
+            _ => end.over(wide) * wide,
+        };
+        f.for_step(start, wide_end, wide, |first| body(lanes(first, None), unroll));
+        f.for_step(wide_end, end, count as i64, |first| {
+            let left = (end - first).at_most(count as i64).convert(Sign::Signed, Kind::I32);
+            let mask = (!fills(count as i64)).then(|| f.pure(Inst::Iota, Kind::I32.times(count)).less(left));
+            body(lanes(first, mask), 1);
+        });
+    }
+
+    /// The address of `element`, when the stage's variables are the scalars `at`.
+    pub fn pointer(&self, element: &Element, at: &[Dim]) -> Value<'f> {
+        self.advance(element.buffer, self.buffers[&element.buffer], self.plan.address(element).substitute(at))
+    }
+
+    fn advance(&self, buffer: BufferId, pointer: Value<'f>, elements: Dim) -> Value<'f> {
+        // The constant goes last, where it becomes part of the instruction that uses the address.
+        let (kind, constant) = (arithmetic::stored_kind(self.plan[buffer].dtype), elements.constant_term());
+        let pointer = pointer.offset(self.value(elements - constant), kind);
+        pointer.offset(constant, kind)
+    }
+
+    /// Whether `element` exists, unless it always does.
+    pub fn guard(&self, element: &Element, at: &[Dim]) -> Option<Value<'f>> {
+        let test = |&(position, extent): &(Dim, Dim)| self.value(position.substitute(at)).within(self.value(extent));
+        element.guards.iter().map(test).reduce(|a, b| a & b)
+    }
+
+    fn locate(&self, element: &Element, at: &[Dim], lanes: Option<Lanes<'f>>) -> Location<'f> {
+        let (base, kind) = (self.buffers[&element.buffer], arithmetic::stored_kind(self.plan[element.buffer].dtype));
+        let address = self.plan.address(element).substitute(at);
+        let moving = self.integers.vector_vars(address);
+        let Some(lanes) = lanes.filter(|_| !moving.is_empty()) else {
+            return Location::Uniform(self.advance(element.buffer, base, address));
+        };
+        let Some(stride) = address.stride(moving[0] as usize).filter(|_| moving == lanes.var.vars()) else {
+            return Location::Vector(base.offset(self.value(address), kind));
+        };
+        let first = self.advance(
+            element.buffer,
+            base,
+            address + (self.bind(lanes.first, i64::MAX.into()) - lanes.var) * stride,
+        );
+        let steps = self.f.pure(Inst::Iota, Kind::I64.times(self.target.lanes));
+        Location::Vector(if stride == Dim::ONE { first } else { first.offset(steps * self.value(stride), kind) })
+    }
+
+    fn load(&self, element: &Element, at: &[Dim], lanes: Option<Lanes<'f>>, outside: Option<Scalar>) -> Value<'f> {
+        let dtype = self.plan[element.buffer].dtype;
+        let fill = self.f.bits(arithmetic::stored_kind(dtype).times(1), outside.map_or(0, Scalar::bits));
+        let guard = self.guard(element, at);
+        let stored = match (self.locate(element, at, lanes), guard) {
+            (Location::Uniform(pointer), None) => pointer.load(fill.ty()),
+            // Any readable address serves where there is no element, and avoids a branch.
+            (Location::Uniform(pointer), Some(exists)) if exists.lanes() == 1 => {
+                exists.select(exists.select(pointer, self.arguments).load(fill.ty()), fill)
+            }
+            (location, _) => {
+                let pointer = match location {
+                    Location::Uniform(pointer) => pointer.offset(self.f.int(0).spread(self.target.lanes), Kind::I8),
+                    Location::Vector(pointer) => pointer,
+                };
+                let mask = guard.into_iter().chain(lanes.and_then(|lanes| lanes.mask)).reduce(|a, b| a & b);
+                pointer.load_masked(mask, fill.spread(self.target.lanes))
+            }
+        };
+        arithmetic::from_stored(stored, dtype)
+    }
+
+    /// Writes the stage's element, or one for each of `lanes`.
+    pub fn store(&self, site: &Site, lanes: Option<Lanes<'f>>, value: Value<'f>) {
+        let value = arithmetic::to_stored(value);
+        match self.locate(&site.stage.store, &site.at, lanes) {
+            // The axis has one element, or else the buffer has none.
+            Location::Uniform(pointer) => pointer.store(if value.lanes() > 1 { value.slice(0, 1) } else { value }),
+            Location::Vector(pointer) => {
+                pointer.store_masked(value.spread(self.target.lanes), lanes.and_then(|lanes| lanes.mask));
+            }
+        }
+    }
+
+    /// Computes one of the stage's formulas. The result is a scalar if it is the same in all `lanes`.
+    pub fn evaluate(
+        &self,
+        site: &Site,
+        formula: &Formula,
+        lanes: Option<Lanes<'f>>,
+        core: Option<Value<'f>>,
+    ) -> Value<'f> {
+        let mut values: Vec<Value<'f>> = Vec::new();
+        for (step, dtype) in formula.steps() {
+            let operand = |id: wootz_graph::StepId| (values[id.number()], formula.dtype(id));
+            values.push(match *step {
+                Step::Operand(_) => core.expect("only an epilogue reads the core"),
+                Step::Read(ref read) => {
+                    let computed = read.index.iter().map(|index| match *index {
+                        Index::Computed(id) => self.bind(operand(id).0, i64::MAX.into()),
+                        Index::Dim(_) => unreachable!("fusion moves these into the load"),
+                    });
+                    let at: Vec<Dim> = site.at.iter().copied().chain(computed).collect();
+                    self.load(&site.stage.loads[read.operand], &at, lanes, read.outside)
+                }
+                Step::Const(value) => arithmetic::constant(self.f, value),
+                Step::Dim(dim) => self.value(dim.substitute(&site.at)),
+                Step::Unary(op, a) => arithmetic::unary(op, operand(a).0, *dtype),
+                Step::Binary(op, a, b) => arithmetic::binary(op, operand(a).0, operand(b).0, operand(a).1),
+                Step::Select(test, a, b) => operand(test).0.select(operand(a).0, operand(b).0),
+                Step::Cast(a) => arithmetic::cast(operand(a).0, operand(a).1, *dtype),
+            });
+        }
+        values[formula.result().number()]
+    }
+
+    /// The sites of `count` vectors that follow one another along `var`.
+    pub fn unrolled<'s>(&self, site: &Site<'s>, var: usize, lanes: Lanes<'f>, count: usize) -> Vec<Site<'s>> {
+        (0..count).map(|copy| site.with(var, lanes.var + (copy * self.target.lanes) as i64)).collect()
+    }
+
+    /// Computes and stores the stage's value at each site. `core` gives the core's result at each, by number.
+    pub fn finish_elements(&self, sites: &[Site], lanes: Option<Lanes<'f>>, core: impl Fn(usize) -> Option<Value<'f>>) {
+        // With all loads ahead of the stores, LLVM can share and reorder them.
+        let value = |(number, site): (usize, &Site)| self.evaluate(site, &site.stage.value, lanes, core(number));
+        let values: Vec<Value> = sites.iter().enumerate().map(value).collect();
+        sites.iter().zip(values).for_each(|(site, value)| self.store(site, lanes, value));
+    }
+}
+
+impl<'f> Lanes<'f> {
+    /// The variable's value in lane 0.
+    pub fn first(self) -> Value<'f> {
+        self.first
+    }
+}

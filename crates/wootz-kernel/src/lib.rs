@@ -1,0 +1,37 @@
+//! Turns a graph into loops with explicit vectors, and decides where every tensor lives.
+//!
+//! [`plan`] fuses primitives into stages, lays out their buffers and groups them into kernels.
+//! [`emit`] writes each kernel, and the entry function that runs them, in the IR of [`loops`].
+
+mod emit;
+pub mod loops;
+mod plan;
+mod program;
+mod target;
+mod weight;
+
+pub use program::{Failure, FailureKind, Program, Signature};
+pub use target::Target;
+pub use weight::Weight;
+pub use wootz_graph::Error;
+
+use wootz_graph::Graph;
+
+/// Choices that change the arithmetic of generated code.
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// Keeps subnormal numbers, and avoids algorithms that can spread an infinity to its neighbours.
+    pub strict_math: bool,
+}
+
+/// Generates the code and weights that compute `graph` on `target`.
+pub fn lower(graph: &Graph, target: &Target, options: &Options) -> Result<Program, Error> {
+    let mut plan = plan::fuse(graph);
+    plan::lay_out(&mut plan, options);
+    let kernels = plan::group(&mut plan, target);
+    let program = emit::program(graph, &plan, &kernels, target, options);
+    for function in &program.functions {
+        function.verify().map_err(|why| Error(format!("internal error in generated code: {why}")))?;
+    }
+    Ok(program)
+}

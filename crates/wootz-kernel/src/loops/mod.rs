@@ -1,0 +1,245 @@
+//! The loop IR: functions of nested loops over explicit vectors.
+//!
+//! Invariant: each register is set once, and is used only later in its own block or in blocks
+//! nested there. State that changes lives in memory, such as an [`Inst::Stack`] slot.
+//! No text from a model appears here, so a back end may print names as they are.
+
+mod builder;
+mod print;
+mod value;
+mod verify;
+
+pub(crate) use builder::{Builder, Cell};
+pub(crate) use value::Value;
+
+/// The type of one lane. Integers have no sign; operations do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs)]
+pub enum Kind {
+    Bool,
+    I8,
+    I16,
+    I32,
+    I64,
+    F32,
+    F64,
+    Ptr,
+}
+
+impl Kind {
+    /// The width in bits.
+    pub fn bits(self) -> u32 {
+        match self {
+            Kind::Bool => 1,
+            Kind::I8 => 8,
+            Kind::I16 => 16,
+            Kind::I32 | Kind::F32 => 32,
+            Kind::I64 | Kind::F64 | Kind::Ptr => 64,
+        }
+    }
+
+    /// Whether this is a floating-point type.
+    pub fn is_float(self) -> bool {
+        matches!(self, Kind::F32 | Kind::F64)
+    }
+
+    /// A vector of this kind; one lane makes a scalar.
+    pub fn times(self, lanes: usize) -> Ty {
+        Ty { kind: self, lanes }
+    }
+}
+
+/// The type of a register.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs)]
+pub struct Ty {
+    pub kind: Kind,
+    pub lanes: usize,
+}
+
+/// A position in [`Function::types`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Reg(u32);
+
+impl Reg {
+    /// The register's number, counted from 0.
+    pub fn number(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// Whether an integer operation reads its operands as signed. Floats ignore it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs)]
+pub enum Sign {
+    Signed,
+    Unsigned,
+}
+
+/// Operations on one float.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs)]
+pub enum UnaryOp {
+    Neg,
+    Abs,
+    Sqrt,
+    Floor,
+    Ceil,
+    /// To nearest, ties to even.
+    Round,
+}
+
+/// Operations on two values of one type. Integers wrap.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs)]
+pub enum BinaryOp {
+    Add,
+    Sub,
+    Mul,
+    /// An integer divisor must not be 0, nor a signed one -1.
+    Div(Sign),
+    And,
+    Or,
+    Xor,
+    ShiftLeft,
+    ShiftRight(Sign),
+    /// This and all that follow give a bool. Comparisons with NaN are false.
+    Equal,
+    Less(Sign),
+    LessOrEqual(Sign),
+    /// Whether the signed sum overflows.
+    AddOverflows,
+    /// Whether the signed product overflows.
+    MulOverflows,
+}
+
+impl BinaryOp {
+    /// Whether the result is a bool, whatever the operands are.
+    pub fn is_test(self) -> bool {
+        matches!(self, Self::Equal | Self::Less(_) | Self::LessOrEqual(_) | Self::AddOverflows | Self::MulOverflows)
+    }
+}
+
+/// A function that generated code may call.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Callee {
+    /// Another generated function.
+    Generated(String),
+    /// A function of the support code or of libm.
+    External(&'static str),
+}
+
+/// Computes one register, whose type is in [`Function::types`].
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Inst {
+    /// These bits in every lane.
+    Const(u64),
+    /// Each lane's own number.
+    Iota,
+    /// The start of the weights.
+    Weights,
+    /// The address of a generated function.
+    Address(String),
+    /// The address of room for this many values, which lasts as long as the call.
+    Stack(Ty, usize),
+    /// A scalar in every lane.
+    Splat(Reg),
+    /// The lanes of a vector from this one on, as many as the result has.
+    Lanes(Reg, usize),
+    /// See [`UnaryOp`].
+    Unary(UnaryOp, Reg),
+    /// See [`BinaryOp`].
+    Binary(BinaryOp, Reg, Reg),
+    /// `a * b + c`, with one rounding where the CPU can.
+    MulAdd(Reg, Reg, Reg),
+    /// The second where the first is true, otherwise the third.
+    Select(Reg, Reg, Reg),
+    /// The same number in another type. Floats become integers by truncation, saturating.
+    Convert(Sign, Reg),
+    /// The same bits in another type.
+    Reinterpret(Reg),
+    /// A pointer moved by a number of elements of this kind. A vector of numbers gives a vector of pointers.
+    Offset(Reg, Reg, Kind),
+    /// Reads consecutive elements, or one for each of a vector of pointers.
+    Load(Reg),
+    /// As `Load`, but lanes that the mask (second) leaves out touch no memory and come from the third.
+    MaskedLoad(Reg, Reg, Reg),
+    /// Calls a function. With vector arguments, calls it for each lane.
+    Call(Callee, Vec<Reg>),
+}
+
+/// How close to the core a prefetch brings its line.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs)]
+pub enum Cache {
+    L1,
+    L2,
+}
+
+/// One statement of a block.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs)]
+pub enum Stmt {
+    Let(Reg, Inst),
+    /// Writes consecutive elements, or one for each of a vector of pointers, in the lanes of the mask.
+    Store {
+        address: Reg,
+        value: Reg,
+        mask: Option<Reg>,
+    },
+    /// A hint, for which any address will do.
+    Prefetch(Reg, Cache),
+    /// Calls a function that returns nothing.
+    Call(Callee, Vec<Reg>),
+    /// Runs `body` for `var` = `start`, `start + step` and so on, while `var < end`.
+    For {
+        var: Reg,
+        start: Reg,
+        end: Reg,
+        step: i64,
+        body: Vec<Stmt>,
+    },
+    If {
+        test: Reg,
+        then: Vec<Stmt>,
+        otherwise: Vec<Stmt>,
+    },
+    /// Leaves a function that returns an i32.
+    Return(Reg),
+}
+
+/// A function with the C calling convention.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Function {
+    /// The symbol.
+    pub name: String,
+    /// The first registers are the parameters.
+    pub parameters: usize,
+    /// Whether it returns an i32, which is 0 when it runs to its end. Otherwise it returns nothing.
+    pub returns_status: bool,
+    /// The type of each register.
+    pub types: Vec<Ty>,
+    /// The statements.
+    pub body: Vec<Stmt>,
+}
+
+impl Inst {
+    /// The registers that the instruction reads.
+    pub fn operands(&self) -> Vec<Reg> {
+        match *self {
+            Inst::Const(_) | Inst::Iota | Inst::Weights | Inst::Address(_) | Inst::Stack(..) => vec![],
+            Inst::Splat(a) | Inst::Lanes(a, _) | Inst::Unary(_, a) | Inst::Convert(_, a) => vec![a],
+            Inst::Reinterpret(a) | Inst::Load(a) => vec![a],
+            Inst::Binary(_, a, b) | Inst::Offset(a, b, _) => vec![a, b],
+            Inst::MulAdd(a, b, c) | Inst::Select(a, b, c) | Inst::MaskedLoad(a, b, c) => vec![a, b, c],
+            Inst::Call(_, ref arguments) => arguments.clone(),
+        }
+    }
+}
+
+impl std::ops::Index<Reg> for Function {
+    type Output = Ty;
+    fn index(&self, reg: Reg) -> &Ty {
+        &self.types[reg.number()]
+    }
+}

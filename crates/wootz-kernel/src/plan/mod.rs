@@ -1,0 +1,239 @@
+//! The plan: which loop nests run, what each computes, and how its data is laid out.
+//!
+//! A [`Stage`] is one loop nest that writes one buffer. Its index variables are numbered as in the
+//! graph: the axes of its shape, then those it reduces. Indices computed from data follow those.
+
+mod fuse;
+mod group;
+mod inline;
+mod layout;
+mod memory;
+mod product;
+mod winograd;
+
+pub use fuse::fuse;
+pub use group::{Kernel, group};
+pub use layout::lay_out;
+pub use memory::Workspace;
+pub use product::{PANEL, Product};
+pub use winograd::{Transform, Winograd};
+
+use wootz_graph::index::{axes, compose, volume};
+use wootz_graph::{Access, DType, Dim, Formula, Read, Reduce, Scalar, Step};
+
+use crate::Weight;
+
+/// All of a model's stages, in running order.
+#[derive(Default)]
+pub struct Plan {
+    pub buffers: Vec<Buffer>,
+    pub stages: Vec<Stage>,
+}
+
+/// A position in [`Plan::buffers`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct BufferId(usize);
+
+/// A tensor that is stored.
+pub struct Buffer {
+    pub dtype: DType,
+    pub shape: Vec<Dim>,
+    /// In elements. `None` until the layout is chosen.
+    pub strides: Option<Vec<Dim>>,
+    pub place: Place,
+}
+
+/// Who provides a buffer's memory.
+pub enum Place {
+    Input(usize),
+    Output(usize),
+    Weight(Weight),
+    Workspace,
+    /// Private to a thread, and alive for one item of one kernel.
+    Scratch,
+}
+
+/// One element of a buffer.
+#[derive(Clone, Debug)]
+pub struct Element {
+    pub buffer: BufferId,
+    pub index: Vec<Dim>,
+    /// Pairs of a position and an extent. The element exists only where each position is within its extent.
+    pub guards: Vec<(Dim, Dim)>,
+}
+
+/// A buffer seen as a tensor of another shape.
+#[derive(Clone, Debug)]
+pub struct View {
+    pub buffer: BufferId,
+    pub shape: Vec<Dim>,
+    pub index: Vec<Dim>,
+}
+
+/// One loop nest.
+pub struct Stage {
+    /// The model's name for the main node.
+    pub origin: String,
+    pub shape: Vec<Dim>,
+    /// The extents of the variables that the core sums or otherwise reduces.
+    pub extents: Vec<Dim>,
+    pub core: Core,
+    /// The stored value. `Step::Operand` is the core's result, and `Step::Read` names one of `loads`;
+    /// the read's own index only lists the computed positions, which that load's index has as variables.
+    pub value: Formula,
+    pub loads: Vec<Element>,
+    pub store: Element,
+}
+
+/// What a stage does besides computing element by element.
+pub enum Core {
+    None,
+    /// Combines terms that read as [`Stage::value`] does.
+    Reduce(Reduce, Formula),
+    /// Exists only until the layout turns it into a product or a reduction.
+    Contraction([(View, Access); 2]),
+    Product(Box<Product>),
+    /// Stores the value as an index in `0..extent`, or fails with the text.
+    CheckIndex {
+        extent: Dim,
+        text: Vec<String>,
+    },
+}
+
+impl Plan {
+    /// Adds a buffer. Inputs and outputs are row-major; the layout of the rest is chosen later.
+    fn add_buffer(&mut self, dtype: DType, shape: &[Dim], place: Place) -> BufferId {
+        let is_fixed = matches!(place, Place::Input(_) | Place::Output(_));
+        let mut buffer = Buffer { dtype, shape: shape.into(), strides: None, place };
+        if is_fixed {
+            buffer.set_order(&(0..shape.len()).collect::<Vec<_>>());
+        }
+        self.buffers.push(buffer);
+        BufferId(self.buffers.len() - 1)
+    }
+
+    /// The position of `element` in its buffer's memory, in elements.
+    pub fn address(&self, element: &Element) -> Dim {
+        element.index.iter().zip(self[element.buffer].strides()).map(|(&position, &stride)| position * stride).sum()
+    }
+}
+
+impl std::ops::Index<BufferId> for Plan {
+    type Output = Buffer;
+    fn index(&self, id: BufferId) -> &Buffer {
+        &self.buffers[id.0]
+    }
+}
+
+impl std::ops::IndexMut<BufferId> for Plan {
+    fn index_mut(&mut self, id: BufferId) -> &mut Buffer {
+        &mut self.buffers[id.0]
+    }
+}
+
+impl Buffer {
+    pub fn strides(&self) -> &[Dim] {
+        self.strides.as_ref().expect("a buffer is laid out before it is addressed")
+    }
+
+    pub fn bytes(&self) -> Dim {
+        let stored = self.shape.iter().zip(self.strides()).filter(|&(_, &stride)| !self.is_shared_along(stride));
+        stored.map(|(&size, _)| size).product::<Dim>() * self.dtype.size() as i64
+    }
+
+    /// Scratch is reused along the axes that its kernel loops over, which have no stride.
+    fn is_shared_along(&self, stride: Dim) -> bool {
+        stride == Dim::ZERO && matches!(self.place, Place::Scratch)
+    }
+
+    /// Stores the axes in `order`, outermost first, without gaps. Axes that it omits get no stride.
+    fn set_order(&mut self, order: &[usize]) {
+        let (mut strides, mut stride) = (vec![Dim::ZERO; self.shape.len()], Dim::ONE);
+        for &axis in order.iter().rev() {
+            strides[axis] = stride;
+            stride = stride * self.shape[axis];
+        }
+        self.strides = Some(strides);
+        if let Place::Weight(weight) = &mut self.place {
+            weight.set_order(order);
+        }
+    }
+}
+
+impl View {
+    fn whole(buffer: BufferId, shape: &[Dim]) -> View {
+        View { buffer, shape: shape.into(), index: axes(shape) }
+    }
+
+    /// The element at `position`, guarded against the view's edges if it may lie beyond them.
+    fn at(&self, position: &[Dim], may_lie_outside: bool) -> Element {
+        let limits = position.iter().copied().zip(self.shape.iter().copied());
+        let guards = limits.filter(|&(at, extent)| may_lie_outside && !at.provably_within(extent)).collect();
+        Element { buffer: self.buffer, index: compose(&self.index, position), guards }
+    }
+}
+
+impl Stage {
+    /// A stage that copies `source` to all of `buffer`, with zero where the source's guards fail.
+    fn copy(plan: &Plan, origin: &str, source: Element, buffer: BufferId) -> Stage {
+        let Buffer { dtype, shape, .. } = &plan[buffer];
+        let mut value = Formula::default();
+        value.push(read_or_zero(0, *dtype), *dtype);
+        let store = Element { buffer, index: axes(shape), guards: vec![] };
+        Stage {
+            origin: origin.into(),
+            shape: shape.clone(),
+            extents: vec![],
+            core: Core::None,
+            value,
+            loads: vec![source],
+            store,
+        }
+    }
+
+    /// The extent of each variable but the computed ones.
+    pub fn var_extents(&self) -> Vec<Dim> {
+        [&self.shape[..], &self.extents].concat()
+    }
+
+    /// Every element that the stage reads.
+    pub fn reads(&self) -> impl Iterator<Item = &Element> {
+        let operands = if let Core::Product(product) = &self.core { vec![&product.lhs, &product.rhs] } else { vec![] };
+        operands.into_iter().chain(&self.loads)
+    }
+
+    /// A rough count of the processor cycles that the stage takes on one thread.
+    pub fn cycles(&self, lanes: usize) -> Dim {
+        let per_term = match &self.core {
+            Core::Reduce(_, term) => 2 * term.steps().len() as i64,
+            Core::Product(_) => 1,
+            _ => 0,
+        };
+        let per_element = volume(&self.extents) * per_term + 2 * (self.value.steps().len() as i64 + 2);
+        (volume(&self.shape) * per_element).floor_div(2 * lanes as i64)
+    }
+}
+
+fn read_or_zero(load: usize, dtype: DType) -> Step {
+    Step::Read(Read { operand: load, index: vec![], outside: Some(Scalar::from_i128(dtype, 0)) })
+}
+
+/// A typical value of `dim`, for choices that affect speed alone.
+pub fn typical(dim: Dim) -> i64 {
+    dim.substitute_symbols(&|_| Dim::fixed(64)).substitute(&vec![Dim::ZERO; var_count(dim)]).constant_term()
+}
+
+/// How far `address` typically moves when variable `var` does, or 0 if it never moves.
+pub fn typical_stride(address: Dim, var: usize) -> u64 {
+    if !address.has_var(var) {
+        return 0;
+    }
+    let mut at = vec![Dim::ZERO; var_count(address)];
+    let origin = address.substitute(&at);
+    at[var] = Dim::ONE;
+    typical(address.substitute(&at) - origin).unsigned_abs().max(1)
+}
+
+fn var_count(dim: Dim) -> usize {
+    dim.vars().last().map_or(0, |&last| last as usize + 1)
+}

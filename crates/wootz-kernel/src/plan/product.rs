@@ -1,0 +1,201 @@
+//! Fits a contraction to the register tile, copying its operands where the tile could not read them.
+//!
+//! The tile sees rows of the left operand as runs of consecutive elements, one run for each *tap*:
+//! a matrix row is one run, and a convolution has a run of channels for each position of its filter.
+//! It sees the right operand as panels of [`PANEL`] columns, term after term, whatever the vector width.
+
+use wootz_graph::index::{axes, compose, volume};
+use wootz_graph::{Access, Binary, DType, Dim, Formula, Reduce, Step};
+
+use super::layout::{lay_out_weight, natural_order};
+use super::{BufferId, Core, Element, Place, Plan, Stage, View, Winograd, read_or_zero, typical};
+use crate::Options;
+use crate::weight::Walk;
+
+/// Columns in a panel: one cache line of f32.
+pub const PANEL: usize = 16;
+/// With fewer columns than this, a plain reduction wastes less than a mostly empty panel.
+const MIN_COLUMNS: i64 = 4;
+/// With shorter runs than this, finding each run costs more than copying the operand to join them.
+const MIN_RUN: i64 = 16;
+
+/// An f32 contraction in the form that the register tile runs.
+pub struct Product {
+    /// Result variables that select a right operand.
+    pub batch: Vec<usize>,
+    /// Result variables that only the left operand has. Together they number the rows.
+    pub rows: Vec<usize>,
+    /// The result variable that only the right operand has.
+    pub column: usize,
+    /// How many of the summed variables are taps. The rest, together, move along a run.
+    pub taps: usize,
+    pub lhs: Element,
+    /// The first element of the batch's first panel.
+    pub rhs: Element,
+    /// When present, the panels hold transformed filters.
+    pub winograd: Option<Winograd>,
+}
+
+/// The variable that would number the tile's columns, if the stage suits the tile.
+pub(super) fn column_var(plan: &Plan, stage: &Stage) -> Option<usize> {
+    let Core::Contraction([(view, lhs), (_, rhs)]) = &stage.core else { return None };
+    let has = |access: &Access, var| access.index.iter().any(|position| position.has_var(var));
+    let column = (0..stage.shape.len()).rev().find(|&var| has(rhs, var) && !has(lhs, var))?;
+    let has_terms = volume(&stage.extents) != Dim::ZERO;
+    (plan[view.buffer].dtype == DType::F32 && has_terms && typical(stage.shape[column]) >= MIN_COLUMNS)
+        .then_some(column)
+}
+
+/// Replaces a contraction by a product or a plain reduction. Stages that it needs first go into `plan`.
+pub(super) fn choose(plan: &mut Plan, stage: &mut Stage, options: &Options) {
+    let Core::Contraction(operands) = &stage.core else { return };
+    let [lhs, rhs] = operands.clone();
+    let Some(column) = column_var(plan, stage) else {
+        let (dtype, mut term) = (plan[lhs.0.buffer].dtype, Formula::default());
+        let [a, b] = [lhs, rhs].map(|(view, access)| {
+            stage.loads.push(view.at(&access.index, access.padded));
+            term.push(read_or_zero(stage.loads.len() - 1, dtype), dtype)
+        });
+        term.push(Step::Binary(Binary::Mul, a, b), dtype);
+        stage.core = Core::Reduce(Reduce::Sum, term);
+        return;
+    };
+    let (lhs, taps) = left_operand(plan, stage, &lhs.0, &lhs.1);
+    let moving = (0..stage.shape.len()).filter(|&var| var != column && stage.shape[var] != Dim::ONE);
+    let (batch, rows) = moving.partition(|&var| rhs.1.index.iter().any(|position| position.has_var(var)));
+    let rhs = rhs.0.at(&rhs.1.index, rhs.1.padded);
+    let mut product = Product { batch, rows, column, taps, lhs, rhs, winograd: None };
+    let panels = match walk_of_weight(plan, stage, &product) {
+        Some(walk) => {
+            product.winograd = Winograd::choose(stage, &product).filter(|_| !options.strict_math);
+            pack_weight(plan, stage, &product, walk)
+        }
+        None => pack_at_run_time(plan, stage, &product),
+    };
+    let mut index: Vec<Dim> = product.batch.iter().map(|&var| Dim::var(var, stage.shape[var])).collect();
+    index.resize(plan[panels].shape.len(), Dim::ZERO);
+    product.rhs = Element { buffer: panels, index, guards: vec![] };
+    stage.core = Core::Product(Box::new(product));
+}
+
+/// The left operand as the tile will read it, and its number of tap variables.
+fn left_operand(plan: &mut Plan, stage: &Stage, view: &View, access: &Access) -> (Element, usize) {
+    let element = view.at(&access.index, access.padded);
+    lay_out_weight(plan, &element, &(0..stage.var_extents().len()).collect::<Vec<_>>());
+    let taps = count_taps(plan, stage, &element);
+    if volume(&stage.extents[..taps]) == Dim::ONE || typical(volume(&stage.extents[taps..])) >= MIN_RUN {
+        return (element, taps);
+    }
+    // The copy has the padding in it, so that a run can cross it.
+    let (mut shape, mut origin) = (view.shape.clone(), vec![Dim::ZERO; view.shape.len()]);
+    let mut is_padded = false;
+    for (axis, &position) in access.index.iter().enumerate().filter(|_| access.padded) {
+        match span(stage, position) {
+            _ if position.provably_within(view.shape[axis]) => {}
+            Some((first, last)) => (origin[axis], shape[axis]) = (first, (last - first + 1).max(0)),
+            None => is_padded = true,
+        }
+    }
+    let copy = plan.add_buffer(DType::F32, &shape, Place::Workspace);
+    plan[copy].set_order(&natural_order(&access.index));
+    let shifted: Vec<Dim> = access.index.iter().zip(&origin).map(|(&position, &first)| position - first).collect();
+    let copied = View::whole(copy, &shape).at(&shifted, is_padded);
+    let copied_taps = count_taps(plan, stage, &copied);
+    if copied_taps >= taps {
+        plan.buffers.pop();
+        return (element, taps);
+    }
+    let source: Vec<Dim> = axes(&shape).into_iter().zip(origin).map(|(position, first)| position + first).collect();
+    plan.stages.push(Stage::copy(plan, &stage.origin, view.at(&source, access.padded), copy));
+    (copied, copied_taps)
+}
+
+/// The first and last values of `position`, if it is a sum of variables with fixed, positive steps.
+fn span(stage: &Stage, position: Dim) -> Option<(Dim, Dim)> {
+    let extents = stage.var_extents();
+    let first = position.substitute(&vec![Dim::ZERO; extents.len()]);
+    let reach = |&var: &u32| {
+        let step = position.stride(var as usize)?.as_fixed().filter(|&step| step > 0)?;
+        Some((extents[var as usize] - 1) * step)
+    };
+    Some((first, first + position.vars().iter().map(reach).sum::<Option<Dim>>()?))
+}
+
+/// How many summed variables remain once the last ones, which move along memory, are joined into a run.
+fn count_taps(plan: &Plan, stage: &Stage, element: &Element) -> usize {
+    let (address, mut run) = (plan.address(element), Dim::ONE);
+    for (number, &extent) in stage.extents.iter().enumerate().rev() {
+        let var = stage.shape.len() + number;
+        let is_guarded = element.guards.iter().any(|(position, _)| position.has_var(var));
+        if extent != Dim::ONE && (is_guarded || address.stride(var) != Some(run)) {
+            return number + 1;
+        }
+        run = run * extent;
+    }
+    0
+}
+
+/// The shape of the packed right operand, with `terms` as the axes between panels and columns.
+fn panel_shape(stage: &Stage, product: &Product, terms: &[Dim]) -> Vec<Dim> {
+    let batch = product.batch.iter().map(|&var| stage.shape[var]);
+    let panels = stage.shape[product.column].ceil_div(PANEL as i64);
+    batch.chain([panels]).chain(terms.iter().copied()).chain([Dim::fixed(PANEL as i64)]).collect()
+}
+
+fn add_row_major(plan: &mut Plan, shape: &[Dim]) -> BufferId {
+    let buffer = plan.add_buffer(DType::F32, shape, Place::Workspace);
+    plan[buffer].set_order(&(0..shape.len()).collect::<Vec<_>>());
+    buffer
+}
+
+/// How to walk the right operand's data, if it is a weight that fixed strides reach.
+fn walk_of_weight(plan: &Plan, stage: &Stage, product: &Product) -> Option<Walk> {
+    let (rhs, extents) = (&product.rhs, stage.var_extents());
+    if !matches!(plan[rhs.buffer].place, Place::Weight(_)) || !rhs.guards.is_empty() {
+        return None;
+    }
+    let address = wootz_graph::index::flatten(&rhs.index, &plan[rhs.buffer].shape);
+    let axis = |var: usize| Some((extents[var].as_fixed()? as usize, address.stride(var)?.as_fixed()? as isize));
+    let walk = Walk {
+        start: address.substitute(&vec![Dim::ZERO; extents.len()]).as_fixed()? as isize,
+        batch: product.batch.iter().copied().map(axis).collect::<Option<_>>()?,
+        columns: axis(product.column)?,
+        terms: (stage.shape.len()..extents.len()).map(axis).collect::<Option<_>>()?,
+    };
+    // A broadcast weight stays small in the library, and is expanded when the model runs.
+    let moving = walk.batch.iter().chain(&walk.terms).chain([&walk.columns]);
+    let elements = moving.fold(1usize, |count, &(extent, _)| count.saturating_mul(extent));
+    (Dim::fixed(elements.try_into().ok()?).provably_le(volume(&plan[rhs.buffer].shape))).then_some(walk)
+}
+
+fn pack_weight(plan: &mut Plan, stage: &Stage, product: &Product, walk: Walk) -> BufferId {
+    let Place::Weight(weight) = &plan[product.rhs.buffer].place else { unreachable!("only weights have a walk") };
+    let transform = product.winograd.as_ref().map(|winograd| winograd.transform);
+    let weight = weight.packed(walk, transform);
+    let terms = transform
+        .map_or(stage.extents.clone(), |transform| vec![Dim::fixed(transform.points() as i64), stage.extents[2]]);
+    let buffer = add_row_major(plan, &panel_shape(stage, product, &terms));
+    plan[buffer].place = Place::Weight(weight);
+    buffer
+}
+
+fn pack_at_run_time(plan: &mut Plan, stage: &Stage, product: &Product) -> BufferId {
+    let shape = panel_shape(stage, product, &stage.extents);
+    let (vars, panel) = (axes(&shape), product.batch.len());
+    let column = vars[panel] * PANEL as i64 + vars[shape.len() - 1];
+    let mut at = vec![Dim::ZERO; stage.shape.len()];
+    for (&var, &position) in product.batch.iter().zip(&vars) {
+        at[var] = position;
+    }
+    at[product.column] = column;
+    at.extend(&vars[panel + 1..shape.len() - 1]);
+
+    let (rhs, columns) = (&product.rhs, stage.shape[product.column]);
+    let mut guards: Vec<_> = rhs.guards.iter().map(|&(position, extent)| (position.substitute(&at), extent)).collect();
+    guards.extend((!column.provably_within(columns)).then_some((column, columns)));
+    let source = Element { buffer: rhs.buffer, index: compose(&rhs.index, &at), guards };
+    lay_out_weight(plan, &source, &(0..shape.len()).collect::<Vec<_>>());
+    let buffer = add_row_major(plan, &shape);
+    plan.stages.push(Stage::copy(plan, &stage.origin, source, buffer));
+    buffer
+}

@@ -1,0 +1,70 @@
+//! The result of lowering: everything that goes into a library except its support code.
+
+use std::fmt;
+
+use wootz_graph::{Dim, Type};
+
+use crate::loops::Function;
+use crate::{Options, Target, Weight};
+
+/// A compiled model, before it becomes machine code.
+pub struct Program {
+    /// The CPU that the loops were shaped for.
+    pub target: Target,
+    /// The options that they were generated under.
+    pub options: Options,
+    /// The inputs and outputs.
+    pub signature: Signature,
+    /// Callees precede their callers, so the entry function comes last.
+    pub functions: Vec<Function>,
+    /// The constant data, in order of offset.
+    pub weights: Vec<Weight>,
+    /// The ways in which a run can fail. Generated code refers to them by position.
+    pub failures: Vec<Failure>,
+    /// A line for each kernel launch, for people to read.
+    pub schedule: Vec<String>,
+}
+
+/// What a model takes and gives.
+pub struct Signature {
+    /// The names of the symbols.
+    pub symbols: Vec<String>,
+    /// Each dimension is a constant or one symbol.
+    pub inputs: Vec<(String, Type)>,
+    /// Dimensions are any functions of the symbols.
+    pub outputs: Vec<(String, Type)>,
+}
+
+impl Signature {
+    /// A dimension in the model's own names.
+    pub fn dim_text(&self, dim: Dim) -> String {
+        dim.text(&|id| self.symbols[id as usize].clone())
+    }
+}
+
+/// The text of an error. A number goes between each two pieces.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Failure {
+    /// What the caller got wrong.
+    pub kind: FailureKind,
+    /// The pieces.
+    pub text: Vec<String>,
+}
+
+/// What a caller can get wrong that only generated code can tell.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FailureKind {
+    /// The inputs' sizes do not fit the model.
+    Size,
+    /// An index is out of range.
+    Index,
+}
+
+impl fmt::Display for Program {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for line in &self.schedule {
+            writeln!(f, "# {line}")?;
+        }
+        self.functions.iter().try_for_each(|function| write!(f, "\n{function}"))
+    }
+}

@@ -1,0 +1,152 @@
+//! Constant data, in the layout that its kernel reads.
+//!
+//! A weight keeps its source tensor and a recipe. The rearranged bytes exist only while they are
+//! written, a piece at a time, so compiling never holds a second copy of the model.
+
+use std::io::{self, Write};
+
+use wootz_graph::Tensor;
+
+use crate::plan::{PANEL, Transform};
+
+/// An extent, and the stride in source elements.
+type Axis = (usize, isize);
+
+/// Where a product's right operand lies within a tensor.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Walk {
+    pub start: isize,
+    pub batch: Vec<Axis>,
+    pub columns: Axis,
+    pub terms: Vec<Axis>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+enum Layout {
+    RowMajor,
+    Permuted(Vec<Axis>),
+    Panels(Walk, Option<&'static Transform>),
+}
+
+/// One constant of a library.
+#[derive(Clone, Debug)]
+pub struct Weight {
+    /// The model's name for it.
+    pub name: String,
+    /// Its data, as the model has it.
+    pub tensor: Tensor,
+    /// Its position among the library's weights, a multiple of 64 bytes.
+    pub offset: u64,
+    layout: Layout,
+}
+
+impl Weight {
+    pub(crate) fn new(name: &str, tensor: Tensor) -> Weight {
+        Weight { name: name.into(), tensor, offset: 0, layout: Layout::RowMajor }
+    }
+
+    /// Stores the axes in `order`, outermost first.
+    pub(crate) fn set_order(&mut self, order: &[usize]) {
+        let shape = self.tensor.shape();
+        let moving = || order.iter().filter(|&&axis| shape[axis] != 1);
+        let axis = |&axis: &usize| (shape[axis], shape[axis + 1..].iter().product::<usize>() as isize);
+        self.layout =
+            if moving().is_sorted() { Layout::RowMajor } else { Layout::Permuted(moving().map(axis).collect()) };
+    }
+
+    pub(crate) fn packed(&self, walk: Walk, transform: Option<&'static Transform>) -> Weight {
+        Weight { layout: Layout::Panels(walk, transform), ..self.clone() }
+    }
+
+    /// Equal for weights that share their source's memory, and so may turn out to be the same.
+    pub(crate) fn source(&self) -> (usize, usize) {
+        (self.tensor.bytes().as_ptr() as usize, self.tensor.bytes().len())
+    }
+
+    /// Whether the two are stored as the same bytes, given that they have one source.
+    pub(crate) fn is_stored_like(&self, other: &Weight) -> bool {
+        self.layout == other.layout && self.tensor.dtype() == other.tensor.dtype() && self.name == other.name
+    }
+
+    /// Whether the stored bytes are in any other order than the tensor's own.
+    pub fn is_packed(&self) -> bool {
+        self.layout != Layout::RowMajor
+    }
+
+    /// How many bytes [`Weight::write`] writes.
+    pub fn stored_bytes(&self) -> u64 {
+        let Layout::Panels(walk, transform) = &self.layout else { return self.tensor.bytes().len() as u64 };
+        let terms = transform.map_or(count(&walk.terms), |transform| count(&walk.terms) / 9 * transform.points());
+        (count(&walk.batch) * walk.columns.0.next_multiple_of(PANEL) * terms * size_of::<f32>()) as u64
+    }
+
+    /// Writes the stored bytes.
+    pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
+        let (bytes, size) = (self.tensor.bytes(), self.tensor.dtype().size());
+        match &self.layout {
+            Layout::RowMajor => out.write_all(bytes),
+            Layout::Permuted(axes) => {
+                let mut out = io::BufWriter::new(out);
+                offsets(axes).try_for_each(|at| out.write_all(&bytes[at as usize * size..][..size]))?;
+                out.flush()
+            }
+            Layout::Panels(walk, transform) => write_panels(bytes.as_chunks().0, walk, *transform, out),
+        }
+    }
+}
+
+fn count(axes: &[Axis]) -> usize {
+    axes.iter().map(|&(extent, _)| extent).product()
+}
+
+/// The offset of each position of `axes`, in row-major order.
+fn offsets(axes: &[Axis]) -> impl Iterator<Item = isize> + '_ {
+    (0..count(axes)).map(move |mut flat| {
+        axes.iter().rev().fold(0, |offset, &(extent, stride)| {
+            let position = flat % extent;
+            flat /= extent;
+            offset + position as isize * stride
+        })
+    })
+}
+
+type Line = [f32; PANEL];
+
+fn write_panels(source: &[[u8; 4]], walk: &Walk, transform: Option<&Transform>, out: &mut dyn Write) -> io::Result<()> {
+    let (terms, (columns, stride)) = (offsets(&walk.terms).collect::<Vec<_>>(), walk.columns);
+    for batch in offsets(&walk.batch) {
+        for first in (0..columns).step_by(PANEL) {
+            let element = |term: isize, column: usize| match column < columns {
+                true => f32::from_le_bytes(source[(walk.start + batch + term + column as isize * stride) as usize]),
+                false => 0.0,
+            };
+            let mut panel: Vec<Line> =
+                terms.iter().map(|&term| std::array::from_fn(|lane| element(term, first + lane))).collect();
+            if let Some(transform) = transform {
+                panel = transform_filters(&panel, transform);
+            }
+            let bytes: Vec<[u8; 4]> = panel.as_flattened().iter().map(|value| value.to_le_bytes()).collect();
+            out.write_all(bytes.as_flattened())?;
+        }
+    }
+    Ok(())
+}
+
+/// Takes a panel of `[3][3][channel]` lines to `[point][point][channel]`, rounding once.
+fn transform_filters(panel: &[Line], transform: &Transform) -> Vec<Line> {
+    let (channels, patch) = (panel.len() / 9, transform.patch());
+    let combine = |row: &[f64], lines: [[f64; PANEL]; 3]| -> [f64; PANEL] {
+        std::array::from_fn(|lane| row[0] * lines[0][lane] + row[1] * lines[1][lane] + row[2] * lines[2][lane])
+    };
+    let mut result = vec![[0.0; PANEL]; transform.points() * channels];
+    for channel in 0..channels {
+        let tap = |y: usize, x: usize| panel[(3 * y + x) * channels + channel].map(f64::from);
+        for (y, down) in transform.filter.iter().enumerate() {
+            let columns = [0, 1, 2].map(|x| combine(down, [0, 1, 2].map(|y| tap(y, x))));
+            for (x, across) in transform.filter.iter().enumerate() {
+                result[(y * patch + x) * channels + channel] = combine(across, columns).map(|value| value as f32);
+            }
+        }
+    }
+    result
+}

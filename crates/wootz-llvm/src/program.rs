@@ -1,0 +1,97 @@
+//! From a lowered program to a library, or to the text of its code.
+
+use std::path::Path;
+
+use rayon::prelude::*;
+use wootz_abi::descriptor::{Descriptor, Dimension, FailureKind, Message, TensorInfo, WeightInfo};
+use wootz_graph::{Atom, Dim, Type};
+use wootz_kernel::loops::Function;
+use wootz_kernel::{Failure, Program, Weight};
+
+use crate::{Cpu, Error, LibraryParts, assembly, link_library, print};
+
+/// The loops are already shaped and vectorised, so LLVM only has to tidy them.
+const PASSES: &str = "function(sroa<modify-cfg>,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,\
+                      loop-mssa(loop-rotate,licm),loop(indvars,loop-deletion),early-cse<memssa>,\
+                      instcombine<no-verify-fixpoint>,simplifycfg)";
+/// Registers in a module, roughly. Modules are compiled in parallel, and each has a small fixed cost.
+const MODULE_SIZE: usize = 3000;
+
+/// Compiles and links `program`, and replaces `output` with the library in one step.
+pub fn build_library(program: &Program, output: &Path, progress: &(dyn Fn(&str) + Sync)) -> Result<(), Error> {
+    let mut size = 0;
+    let is_full = |function: &Function| {
+        size = if size >= MODULE_SIZE { 0 } else { size } + function.types.len();
+        size >= MODULE_SIZE
+    };
+    let (mut groups, mut start) = (Vec::new(), 0);
+    for (number, is_full) in program.functions.iter().map(is_full).enumerate() {
+        if is_full || number + 1 == program.functions.len() {
+            groups.push(&program.functions[start..=number]);
+            start = number + 1;
+        }
+    }
+    let modules: Vec<String> = groups.into_par_iter().map(|group| print::module(group, &program.functions)).collect();
+    let write_weight = &|number: usize, out: &mut dyn std::io::Write| program.weights[number].write(out);
+    let parts = LibraryParts {
+        cpu: cpu(program),
+        passes: PASSES,
+        modules: &modules,
+        descriptor: describe(program),
+        write_weight,
+    };
+    link_library(parts, output, progress)
+}
+
+/// The program's code as one module of LLVM IR, before optimisation.
+pub fn llvm_text(program: &Program) -> String {
+    print::module(&program.functions, &program.functions)
+}
+
+/// The program's code as assembly text.
+pub fn assembly_text(program: &Program) -> Result<String, Error> {
+    assembly(&llvm_text(program), cpu(program), PASSES)
+}
+
+fn cpu(program: &Program) -> Cpu<'_> {
+    Cpu { name: program.target.cpu, features: "" }
+}
+
+fn describe(program: &Program) -> Descriptor {
+    let signature = &program.signature;
+    let dimension = |&dim: &Dim| match (dim.as_fixed(), dim.as_atom()) {
+        (Some(size), _) => Dimension::Fixed(size as u64),
+        (_, Some(Atom::Symbol(id))) => Dimension::Symbol(id as usize),
+        _ => Dimension::Computed(signature.dim_text(dim)),
+    };
+    let port = |(name, ty): &(String, Type)| TensorInfo {
+        name: name.clone(),
+        dtype: ty.dtype,
+        shape: ty.shape.iter().map(dimension).collect(),
+    };
+    let weight = |weight: &Weight| WeightInfo {
+        name: weight.name.clone(),
+        dtype: weight.tensor.dtype(),
+        shape: weight.tensor.shape().iter().map(|&size| size as u64).collect(),
+        offset: weight.offset,
+        length: weight.stored_bytes(),
+        packed: weight.is_packed(),
+    };
+    let message = |failure: &Failure| Message {
+        kind: match failure.kind {
+            wootz_kernel::FailureKind::Size => FailureKind::ValueError,
+            wootz_kernel::FailureKind::Index => FailureKind::IndexError,
+        },
+        pieces: failure.text.clone(),
+    };
+    Descriptor {
+        target: program.target.cpu.into(),
+        strict_math: program.options.strict_math,
+        symbols: signature.symbols.clone(),
+        inputs: signature.inputs.iter().map(port).collect(),
+        outputs: signature.outputs.iter().map(port).collect(),
+        weights: program.weights.iter().map(weight).collect(),
+        externals: vec![],
+        messages: program.failures.iter().map(message).collect(),
+    }
+}
