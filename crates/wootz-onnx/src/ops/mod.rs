@@ -7,6 +7,8 @@
 mod activation;
 mod common;
 mod create;
+#[cfg(test)]
+mod docs;
 mod elementwise;
 mod gather;
 mod matmul;

@@ -118,7 +118,7 @@ impl Window {
 pub fn setting(node: &Node, name: &str, count: usize, least: i64) -> Result<Option<Vec<i64>>> {
     let Some(values) = node.ints(name)?.filter(|values| !values.is_empty()) else { return Ok(None) };
     if values.len() != count || values.iter().any(|value| !(least..=LARGEST_SETTING).contains(value)) {
-        let needed = format!("{count} values from {least} to {LARGEST_SETTING}");
+        let needed = format!("length {count} and values from {least} to {LARGEST_SETTING}");
         return Err(node.error(format!("attribute {name:?} must have {needed}, but it is {values:?}")));
     }
     Ok(Some(values.into()))

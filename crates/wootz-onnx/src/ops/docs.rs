@@ -1,0 +1,63 @@
+//! Writes docs/operators.md from the table, and tests that the page is current.
+
+use std::fmt::Write;
+
+use expect_test::expect_file;
+
+use super::NEWEST_OPSET;
+use super::table::OPERATORS;
+use crate::tensor::{MAX_RANK, SUPPORTED};
+
+fn page() -> String {
+    let mut types = SUPPORTED.map(|(_, dtype)| dtype);
+    types.sort();
+    let (types, count) = (types.map(|dtype| format!("`{dtype}`")).join(", "), OPERATORS.len());
+    let mut page = format!(
+        "# ONNX operators
+
+<!-- Generated from crates/wootz-onnx/src/ops/table.rs by `UPDATE_EXPECT=1 cargo test -p wootz-onnx`. -->
+
+wootz imports {count} operators of the `ai.onnx` domain, each from its first listed opset to opset {NEWEST_OPSET}.
+It refuses any other operator or opset, and any attribute, input or output that it does not implement.
+`wootz inspect MODEL` shows which of a model's operators are missing.
+
+## Tensors
+
+- The element types are {types}.
+  There are no strings, 8-bit floats, sub-byte or complex numbers, sparse tensors, sequences, maps or optionals.
+- A tensor has {MAX_RANK} axes at most. Its rank is fixed at compile time; any of its dimensions may be dynamic.
+- Input dimensions with the same name must be equal. One with no name (or `?`, `-1` or `None`) is independent, and is
+  called `INPUT_dimAXIS`. Other shapes are inferred: `value_info` and the outputs' declared types are not used.
+- External data must lie in or below the model's folder. Symbolic links are followed.
+
+## Operators
+
+\"Elements\" are those of the first input. An input marked \"known\" must follow from constants and from the shapes of
+tensors. If it depends on the values of a model's input, fix that input with `--const INPUT=FILE`.
+In convolution and pooling, `auto_pad` never gives a negative pad, however long the stride.
+
+| Operator | From opset | Elements | Notes |
+| --- | --- | --- | --- |
+"
+    );
+    for row in OPERATORS {
+        writeln!(page, "| {} | {} | {} | {} |", row.name, row.since, row.types.name(), row.note).unwrap();
+    }
+    page + "
+## Adding an operator
+
+Write one function over the builder's primitives in `crates/wootz-onnx/src/ops/`, and add its row to `table.rs`.
+Its shape rule and its kernel follow from the primitives. Test it in `crates/wootz-onnx/tests/importer/`,
+then refresh this page with `UPDATE_EXPECT=1 cargo test -p wootz-onnx`.
+"
+}
+
+#[test]
+fn the_page_is_current() {
+    expect_file![concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/operators.md")].assert_eq(&page());
+}
+
+#[test]
+fn the_table_is_sorted_and_has_no_repeats() {
+    assert!(OPERATORS.is_sorted_by(|a, b| a.name < b.name));
+}
