@@ -1,0 +1,141 @@
+//! The command line's grammar. What is rejected here ends with exit status 2.
+
+use std::{num::NonZeroUsize, path::PathBuf};
+
+use clap::{
+    Args, Parser, ValueEnum,
+    builder::{PathBufValueParser, TypedValueParser},
+};
+
+/// Compiles an ONNX model into one self-contained native library.
+#[derive(Parser)]
+#[command(name = "wootz", version)]
+pub enum Command {
+    /// Compile a model into a shared library
+    Compile(Compile),
+    /// Run a model or a library once, and summarise its outputs
+    Run(Run),
+    /// Time a model or a library
+    Bench(Bench),
+    /// Describe a model or a library, without running anything
+    Inspect(Inspect),
+}
+
+#[derive(Args)]
+pub struct Compile {
+    /// An ONNX file
+    pub model: PathBuf,
+    /// Where to write the library, or the text of --emit
+    #[arg(short, long, value_name = "OUT.so", required_unless_present = "emit")]
+    pub output: Option<PathBuf>,
+    /// Write one stage as text, in place of a library (to standard output, without -o)
+    #[arg(long, value_name = "STAGE")]
+    pub emit: Option<Emit>,
+    #[command(flatten)]
+    pub build: Build,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Emit {
+    Graph,
+    Kernels,
+    Llvm,
+    Asm,
+}
+
+#[derive(Args)]
+pub struct Run {
+    #[command(flatten)]
+    pub call: Call,
+    /// Save the outputs, under their names
+    #[arg(short, long, value_name = "OUTPUTS.npz")]
+    pub output: Option<PathBuf>,
+}
+
+#[derive(Args)]
+#[command(after_help = "Without inputs, bench makes some up. --dim and --shape choose their sizes, for a library too.")]
+pub struct Bench {
+    #[command(flatten)]
+    pub call: Call,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct Inspect {
+    /// An ONNX file, or a library compiled from one
+    #[arg(value_name = "MODEL|LIBRARY")]
+    pub subject: PathBuf,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct Call {
+    /// An ONNX file, or a library compiled from one
+    #[arg(value_name = "MODEL|LIBRARY")]
+    pub subject: PathBuf,
+    /// Inputs: .npz or .safetensors by name, .npy or .pb by position, or any of them as NAME=FILE
+    #[arg(value_name = "FILE|NAME=FILE")]
+    pub inputs: Vec<PathBuf>,
+    /// How many threads to run on [default: the usable cores]
+    #[arg(long, value_name = "N", env = "WOOTZ_NUM_THREADS", hide_env_values = true)]
+    pub threads: Option<NonZeroUsize>,
+    #[command(flatten)]
+    pub build: Build,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Compiling a model")]
+pub struct Build {
+    #[command(flatten)]
+    pub sizes: Sizes,
+    /// Fix an input's value, and remove it from the signature
+    #[arg(long = "const", value_name = "INPUT=FILE", value_parser = PathBufValueParser::new().try_map(require_name))]
+    pub constants: Vec<PathBuf>,
+    /// native, x86-64, x86-64-v2, x86-64-v3 (AVX2) or x86-64-v4 (AVX-512) [default: native]
+    #[arg(long, value_name = "CPU")]
+    pub target: Option<String>,
+    /// Keep subnormal numbers, and avoid algorithms that can spread an infinity
+    #[arg(long)]
+    pub strict_math: bool,
+}
+
+#[derive(Args, Default)]
+pub struct Sizes {
+    /// Pin a dynamic dimension
+    #[arg(long = "dim", value_name = "NAME=N", value_parser = parse_dim)]
+    pub dims: Vec<(String, usize)>,
+    /// Pin an input's whole shape
+    #[arg(long = "shape", value_name = "INPUT=1x3x224x224", value_parser = parse_shape)]
+    pub shapes: Vec<(String, Vec<usize>)>,
+}
+
+impl Sizes {
+    pub fn is_empty(&self) -> bool {
+        self.dims.is_empty() && self.shapes.is_empty()
+    }
+}
+
+fn require_name(argument: PathBuf) -> Result<PathBuf, &'static str> {
+    let is_named = argument.as_os_str().as_encoded_bytes().contains(&b'=');
+    is_named.then_some(argument).ok_or("expected a name and a file, such as axes=axes.npy")
+}
+
+fn parse_size(text: &str) -> Result<usize, String> {
+    let size = text.parse::<i64>().ok().and_then(|size| size.try_into().ok());
+    size.ok_or_else(|| format!("{text:?} is not a size"))
+}
+
+fn parse_dim(text: &str) -> Result<(String, usize), String> {
+    let (name, size) = text.rsplit_once('=').ok_or("expected a name and a size, such as batch=1")?;
+    Ok((name.into(), parse_size(size)?))
+}
+
+fn parse_shape(text: &str) -> Result<(String, Vec<usize>), String> {
+    let (name, shape) = text.rsplit_once('=').ok_or("expected a name and a shape, such as image=1x3x224x224")?;
+    let shape = if shape.is_empty() { Ok(Vec::new()) } else { shape.split('x').map(parse_size).collect() };
+    Ok((name.into(), shape?))
+}

@@ -1,0 +1,77 @@
+//! `wootz compile`, and the compilation that `run` and `bench` do for a model.
+
+use std::{
+    io::Write,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, ensure};
+use wootz::{DType, Options, Stage, output::Destination};
+
+use crate::{
+    arguments::{Build, Compile, Emit},
+    inputs::{self, Source},
+    subject,
+    terminal::with_progress,
+};
+
+pub fn compile(Compile { model, output, emit, build }: &Compile) -> Result<String> {
+    ensure!(!subject::is_library(model)?, "{} is native code, not an ONNX model", model.display());
+    let read = files_read(model, build)?;
+    let destination = output.as_deref().map(|path| Destination::new(path, &read)).transpose()?;
+    let stage = match emit {
+        Some(Emit::Graph) => Stage::Graph,
+        Some(Emit::Kernels) => Stage::Kernels,
+        Some(Emit::Llvm) => Stage::Llvm,
+        Some(Emit::Asm) => Stage::Assembly,
+        None => {
+            build_library(model, output.as_ref().expect("the grammar requires -o without --emit"), build)?;
+            return Ok(String::new());
+        }
+    };
+    let options = options(model, build)?;
+    let text = with_progress(|progress| {
+        progress("compiling");
+        wootz::emit(model, stage, &options)
+    })?;
+    let Some(destination) = destination else { return Ok(text) };
+    destination.replace(|file| file.write_all(text.as_bytes()))?;
+    Ok(String::new())
+}
+
+pub fn build_library(model: &Path, output: &Path, build: &Build) -> Result<()> {
+    let options = options(model, build)?;
+    Ok(with_progress(|progress| wootz::compile_with_progress(model, output, &options, progress))?)
+}
+
+/// The files that no output may replace.
+pub fn files_read(model: &Path, build: &Build) -> Result<Vec<PathBuf>> {
+    let constants = Source::parse_all(&build.constants)?.into_iter().map(|source| source.path);
+    Ok(wootz::output::model_files(model).into_iter().chain(constants).collect())
+}
+
+fn options(model: &Path, build: &Build) -> Result<Options> {
+    let mut options = Options::new().strict_math(build.strict_math);
+    if let Some(cpu) = &build.target {
+        options = options.target(cpu);
+    }
+    for (name, size) in &build.sizes.dims {
+        options = options.dim(name, *size);
+    }
+    for (input, shape) in &build.sizes.shapes {
+        options = options.shape(input, shape);
+    }
+    let declared = if build.constants.is_empty() { Vec::new() } else { wootz_onnx::survey(model)?.inputs };
+    for source in Source::parse_all(&build.constants)? {
+        let unnamed = || format!("--const {0}: name its input, as in INPUT={0}", source.path.display());
+        let name = source.name.as_deref().with_context(unnamed)?;
+        let mut value = source.read_one(name)?;
+        // The importer explains a name or a type that it does not know.
+        let element = declared.iter().find(|input| input.name == name).map(|input| input.element.as_str());
+        if let Some(&dtype) = DType::ALL.iter().find(|dtype| Some(dtype.name()) == element) {
+            value = inputs::convert(name, value, dtype)?;
+        }
+        options = options.constant(name, inputs::view(&value));
+    }
+    Ok(options)
+}

@@ -1,0 +1,78 @@
+//! Reads and writes tensor files. What is read is little-endian and row-major, however it was saved.
+
+mod npy;
+mod npz;
+
+use std::{fs, path::Path};
+
+use anyhow::{Context, Result, bail};
+use bytes::Bytes;
+use safetensors::{Dtype, SafeTensors};
+use wootz_graph::{DType, Tensor};
+
+pub use npz::write as write_npz;
+
+/// A member that cannot be read matters only to someone who needs it.
+type Members = Vec<(String, Result<Tensor>)>;
+
+pub enum Contents {
+    One { name: Option<String>, tensor: Tensor },
+    Archive(Members),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Format {
+    Npy,
+    Npz,
+    Safetensors,
+    Onnx,
+}
+
+impl Format {
+    pub fn of(path: &Path) -> Result<Format> {
+        Ok(match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
+            Some("npy") => Format::Npy,
+            Some("npz") => Format::Npz,
+            Some("safetensors") => Format::Safetensors,
+            Some("pb") => Format::Onnx,
+            _ => bail!("a tensor file's name must end in .npy, .npz, .safetensors or .pb"),
+        })
+    }
+}
+
+pub fn read(path: &Path) -> Result<Contents> {
+    let failure = || format!("cannot read {}", path.display());
+    let bytes = || fs::read(path).map(Bytes::from).with_context(failure);
+    let members = match Format::of(path).with_context(failure)? {
+        Format::Npy => return Ok(Contents::One { name: None, tensor: npy::read(bytes()?).with_context(failure)? }),
+        Format::Onnx => {
+            let (name, tensor) = wootz_onnx::read_tensor(path)?;
+            return Ok(Contents::One { name: Some(name), tensor });
+        }
+        Format::Npz => npz::read(&bytes()?),
+        Format::Safetensors => read_safetensors(&bytes()?),
+    };
+    let located = members.with_context(failure)?.into_iter().map(|(name, tensor)| {
+        let tensor = tensor.with_context(|| format!("cannot read {name:?} from {}", path.display()));
+        (name, tensor)
+    });
+    Ok(Contents::Archive(located.collect()))
+}
+
+fn read_safetensors(bytes: &Bytes) -> Result<Members> {
+    let file = SafeTensors::deserialize(bytes).context("it is not a whole safetensors file")?;
+    let mut members = Members::new();
+    for (name, view) in file.iter() {
+        let tensor = |dtype| Ok(Tensor::new(dtype, view.shape().into(), bytes.slice_ref(view.data()))?);
+        members.push((name.into(), safetensors_type(view.dtype()).and_then(tensor)));
+    }
+    members.sort_by(|(a, _), (b, _)| a.cmp(b));
+    Ok(members)
+}
+
+/// The format's names for types are ours in capitals.
+fn safetensors_type(stored: Dtype) -> Result<DType> {
+    let name = stored.to_string();
+    let dtype = DType::ALL.iter().find(|dtype| dtype.name().eq_ignore_ascii_case(&name));
+    dtype.copied().with_context(|| format!("the type {name} is not supported"))
+}

@@ -1,0 +1,45 @@
+//! numpy's `.npz` format: a zip archive of `.npy` files, compressed or not.
+
+use std::{
+    collections::HashSet,
+    fs::File,
+    io::{self, BufWriter, Cursor, Read, Write},
+};
+
+use anyhow::{Context, Result};
+use wootz_graph::{DType, Tensor};
+use zip::{CompressionMethod, ZipArchive, ZipWriter, write::SimpleFileOptions};
+
+use super::{Members, npy};
+use crate::terminal::tell;
+
+pub fn read(bytes: &[u8]) -> Result<Members> {
+    let mut archive = ZipArchive::new(Cursor::new(bytes)).context("it is not a whole .npz archive")?;
+    let mut members = Members::new();
+    for index in 0..archive.len() {
+        let mut member = archive.by_index(index)?;
+        let name = String::from_utf8_lossy(member.name_raw()).into_owned();
+        let mut data = Vec::new();
+        let tensor = member.read_to_end(&mut data).context("it is damaged").and_then(|_| npy::read(data.into()));
+        members.push((name.strip_suffix(".npy").unwrap_or(&name).into(), tensor));
+    }
+    Ok(members)
+}
+
+/// The same tensors give the same bytes. A name that comes again is the same output, and is saved once.
+pub fn write(file: &mut File, tensors: &[(&str, Tensor)]) -> io::Result<()> {
+    let mut archive = ZipWriter::new(BufWriter::new(file));
+    let options = SimpleFileOptions::DEFAULT.compression_method(CompressionMethod::Stored).large_file(true);
+    let mut saved = HashSet::new();
+    for (name, tensor) in tensors.iter().filter(|(name, _)| saved.insert(*name)) {
+        archive.start_file(format!("{name}.npy"), options)?;
+        if tensor.dtype() == DType::BF16 {
+            tell("note", format_args!("output {name:?}: saved as f32, since numpy has no bf16"));
+            let wide = Tensor::from_scalars(DType::F32, tensor.shape().into(), tensor.iter());
+            npy::write(&mut archive, &wide.map_err(io::Error::other)?)?;
+        } else {
+            npy::write(&mut archive, tensor)?;
+        }
+    }
+    archive.finish()?.flush()
+}

@@ -1,0 +1,117 @@
+//! `wootz inspect`. It only reads: a model is not compiled, and a library is not loaded.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+use wootz::{Descriptor, Dimension, TensorInfo};
+use wootz_onnx::{Declared, DeclaredDim, Survey, Unsupported};
+
+use crate::{arguments::Inspect, subject, summary::short, terminal::Table};
+
+pub fn inspect(Inspect { subject, json }: &Inspect) -> Result<String> {
+    Ok(if subject::is_library(subject)? {
+        let descriptor = wootz::read_descriptor(subject)?;
+        if *json { format!("{:#}\n", library_json(&descriptor)) } else { library_text(&descriptor) }
+    } else {
+        let survey = wootz_onnx::survey(subject)?;
+        if *json { format!("{:#}\n", model_json(&survey)) } else { model_text(&survey) }
+    })
+}
+
+fn model_text(model: &Survey) -> String {
+    let mut table = Table::default();
+    let opsets: Vec<_> = model.opsets.iter().map(|(domain, version)| format!("{domain} {version}")).collect();
+    let producer = if model.producer.is_empty() { String::new() } else { format!("; from {}", model.producer) };
+    table.row("ONNX model", format!("opset {}{producer}", opsets.join(", ")));
+    for (label, ports) in [("input", &model.inputs), ("output", &model.outputs)] {
+        ports.iter().for_each(|port| table.row(label, format!("{}: {}", port.name, port.type_text())));
+    }
+    table.row("weights", weights_text(model.weight_count, model.weight_bytes));
+    let operators: Vec<_> = model.operators.iter().map(|(name, count)| format!("{name} {count}")).collect();
+    table.row("operators", operators.join(", "));
+
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    for Unsupported { node, op_type, opset, reason, .. } in &model.unsupported {
+        groups.entry((op_type, opset, reason)).or_default().push(node);
+    }
+    for ((op_type, opset, reason), nodes) in groups {
+        let others = if nodes.len() > 1 { format!(" and {} more", nodes.len() - 1) } else { String::new() };
+        table.row("unsupported", format!("{op_type} (opset {opset}), {reason}: node {:?}{others}", nodes[0]));
+    }
+    table.into()
+}
+
+fn model_json(model: &Survey) -> Value {
+    let size = |dimension: &DeclaredDim| match dimension {
+        DeclaredDim::Fixed(size) => json!(size),
+        DeclaredDim::Named(name) => json!(name),
+    };
+    let port = |port: &Declared| {
+        let shape = port.shape.as_ref().map(|shape| Value::from_iter(shape.iter().map(size)));
+        json!({"name": port.name, "dtype": port.element, "shape": shape})
+    };
+    let unsupported = |Unsupported { node, op_type, opset, reason, .. }: &Unsupported| json!({"node": node, "op_type": op_type, "opset": opset, "reason": reason});
+    json!({
+        "kind": "model",
+        "inputs": Value::from_iter(model.inputs.iter().map(port)),
+        "outputs": Value::from_iter(model.outputs.iter().map(port)),
+        "weight_count": model.weight_count,
+        "weight_bytes": model.weight_bytes,
+        "producer": model.producer,
+        "opsets": Value::from_iter(model.opsets.clone()),
+        "operators": Value::from_iter(model.operators.clone()),
+        "unsupported": Value::from_iter(model.unsupported.iter().map(unsupported)),
+    })
+}
+
+fn library_text(library: &Descriptor) -> String {
+    let mut table = Table::default();
+    table.row("library", format!("for {}{}", library.target, if library.strict_math { ", strict math" } else { "" }));
+    for (label, ports) in [("input", &library.inputs), ("output", &library.outputs)] {
+        ports.iter().for_each(|port| table.row(label, format!("{}: {}", port.name, type_of(port, &library.symbols))));
+    }
+    table.row("weights", weights_text(library.weights.len(), weight_bytes(library)));
+    table.into()
+}
+
+fn library_json(library: &Descriptor) -> Value {
+    let size = |dimension: &Dimension| match dimension {
+        Dimension::Fixed(size) => json!(size),
+        _ => json!(size_text(dimension, &library.symbols)),
+    };
+    let port = |port: &TensorInfo| json!({"name": port.name, "dtype": port.dtype.name(), "shape": Value::from_iter(port.shape.iter().map(size))});
+    json!({
+        "kind": "library",
+        "inputs": Value::from_iter(library.inputs.iter().map(port)),
+        "outputs": Value::from_iter(library.outputs.iter().map(port)),
+        "weight_count": library.weights.len(),
+        "weight_bytes": weight_bytes(library),
+        "target": library.target,
+        "strict_math": library.strict_math,
+    })
+}
+
+fn size_text(dimension: &Dimension, symbols: &[String]) -> String {
+    match dimension {
+        Dimension::Fixed(size) => size.to_string(),
+        Dimension::Symbol(symbol) => symbols[*symbol].clone(),
+        Dimension::Computed(text) => text.clone(),
+    }
+}
+
+/// Such as `f32[batch, 3]`.
+pub fn type_of(port: &TensorInfo, symbols: &[String]) -> String {
+    let sizes: Vec<_> = port.shape.iter().map(|dimension| size_text(dimension, symbols)).collect();
+    format!("{}[{}]", port.dtype, sizes.join(", "))
+}
+
+fn weight_bytes(library: &Descriptor) -> u64 {
+    library.weights.iter().map(|weight| weight.length).fold(0, u64::saturating_add)
+}
+
+fn weights_text(count: usize, bytes: u64) -> String {
+    let units = [(1e9, "GB"), (1e6, "MB"), (1e3, "kB")];
+    let (scale, unit) = units.into_iter().find(|&(scale, _)| bytes as f64 >= scale).unwrap_or((1.0, "bytes"));
+    format!("{} {unit} in {count} tensor{}", short(bytes as f64 / scale), if count == 1 { "" } else { "s" })
+}

@@ -1,0 +1,36 @@
+//! The `wootz` command.
+//!
+//! It ends with status 0 when done, 1 when it refuses, with a message on standard error, and 2 on wrong usage.
+
+mod arguments;
+mod bench;
+mod compile;
+mod files;
+mod inputs;
+mod inspect;
+mod made_up;
+mod run;
+mod subject;
+mod summary;
+mod terminal;
+
+use std::process::ExitCode;
+
+use arguments::Command;
+use clap::Parser;
+
+fn main() -> ExitCode {
+    let report = match Command::parse() {
+        Command::Compile(arguments) => compile::compile(&arguments),
+        Command::Run(arguments) => run::run(&arguments),
+        Command::Bench(arguments) => bench::bench(&arguments),
+        Command::Inspect(arguments) => inspect::inspect(&arguments),
+    };
+    match report.and_then(|text| terminal::print(&text)) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            terminal::tell("error", format_args!("{error:#}"));
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! Tells a model from a library by its content, and makes either ready to run.
+
+use std::{
+    fs::{self, File},
+    io::{self, Read},
+    num::NonZeroUsize,
+    path::Path,
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, ensure};
+use wootz::Library;
+
+use crate::{arguments::Call, compile};
+
+pub fn is_library(path: &Path) -> Result<bool> {
+    let start = || {
+        // Checked first, since opening a pipe would wait for a writer.
+        if !fs::metadata(path)?.is_file() {
+            return Err(io::Error::other("it is not a regular file"));
+        }
+        let mut start = Vec::new();
+        File::open(path)?.take(4).read_to_end(&mut start)?;
+        Ok(start)
+    };
+    Ok(start().with_context(|| format!("cannot read {}", path.display()))? == b"\x7fELF")
+}
+
+pub struct Loaded {
+    pub library: Library,
+    pub threads: NonZeroUsize,
+    /// `None` when a library was given.
+    pub compile_time: Option<Duration>,
+    pub load_time: Duration,
+}
+
+/// Loads a library, or compiles a model into a temporary one.
+pub fn load(call: &Call) -> Result<Loaded> {
+    let Call { subject, build, .. } = call;
+    if is_library(subject)? {
+        ensure!(
+            build.constants.is_empty() && build.target.is_none() && !build.strict_math,
+            "{} is already compiled, so --const, --target and --strict-math cannot apply",
+            subject.display()
+        );
+        return open(subject, call.threads, None);
+    }
+    // A loaded library outlives its file, so nothing is left behind if the run is interrupted.
+    let folder = tempfile::tempdir().context("cannot make a temporary folder")?;
+    let (path, start) = (folder.path().join("model.so"), Instant::now());
+    compile::build_library(subject, &path, build)?;
+    open(&path, call.threads, Some(start.elapsed()))
+}
+
+fn open(path: &Path, threads: Option<NonZeroUsize>, compile_time: Option<Duration>) -> Result<Loaded> {
+    let threads = threads.map_or_else(thread::available_parallelism, Ok).context("cannot count the cores")?;
+    let start = Instant::now();
+    let mut library = Library::load(path)?;
+    library.set_threads(Some(threads));
+    Ok(Loaded { library, threads, compile_time, load_time: start.elapsed() })
+}

@@ -1,0 +1,97 @@
+//! Describes a tensor in a few lines, whatever its size.
+
+use wootz_graph::{DType, Scalar, Tensor};
+
+use crate::terminal::printable;
+
+const VALUES_SHOWN: usize = 16;
+const ROWS_SHOWN: usize = 8;
+const SCORES_SHOWN: usize = 5;
+
+pub fn summarise(name: &str, tensor: &Tensor) -> String {
+    let mut text = format!("{}: {}{:?}\n", printable(name), tensor.dtype(), tensor.shape());
+    let mut line = |label: &str, body: String| text += &format!("  {label:8} {body}\n");
+    if (1..=VALUES_SHOWN).contains(&tensor.len()) {
+        line("values", tensor.iter().map(rounded).collect::<Vec<_>>().join(" "));
+    }
+    if tensor.len() > 1 {
+        line("range", statistics(tensor));
+    }
+    // Classifiers end in a few rows of floats.
+    let width = tensor.shape().last().copied().unwrap_or(0);
+    let rows = tensor.len().checked_div(width).unwrap_or(0);
+    if tensor.dtype().is_float() && width > 1 && (rows == 1 || tensor.shape().len() == 2 && rows <= ROWS_SHOWN) {
+        for row in 0..rows {
+            let prefix = if rows > 1 { format!("row {row}: ") } else { String::new() };
+            line("largest", prefix + &largest((0..width).map(|column| tensor.get(row * width + column))));
+        }
+    }
+    text
+}
+
+fn statistics(tensor: &Tensor) -> String {
+    let numbers = || tensor.iter().filter(|value| !value.to_f64().is_nan());
+    // The second key separates 64-bit integers that are the same f64.
+    let order = |a: &Scalar, b: &Scalar| a.to_f64().total_cmp(&b.to_f64()).then_with(|| a.to_i128().cmp(&b.to_i128()));
+    let (Some(min), Some(max)) = (numbers().min_by(order), numbers().max_by(order)) else { return "all NaN".into() };
+    let count = numbers().count();
+    let mean = numbers().map(|value| value.to_f64() / count as f64).sum();
+    let nans = if count < tensor.len() { format!(", without {} NaN", tensor.len() - count) } else { String::new() };
+    format!("min {}, max {}, mean {}{nans}", rounded(min), rounded(max), short(mean))
+}
+
+fn largest(row: impl Iterator<Item = Scalar>) -> String {
+    let mut scores: Vec<_> = row.map(Scalar::to_f64).enumerate().filter(|(_, score)| !score.is_nan()).collect();
+    scores.sort_by(|(_, a), (_, b)| b.total_cmp(a));
+    let shown = scores.iter().take(SCORES_SHOWN).map(|&(position, score)| format!("[{position}] {}", short(score)));
+    shown.collect::<Vec<_>>().join("  ")
+}
+
+pub fn exact(value: Scalar) -> String {
+    match value.dtype() {
+        DType::Bool => (value.bits() != 0).to_string(),
+        DType::F64 => format!("{:?}", value.to_f64()),
+        dtype if dtype.is_float() => format!("{:?}", value.to_f64() as f32),
+        _ => value.to_i128().to_string(),
+    }
+}
+
+fn rounded(value: Scalar) -> String {
+    if value.dtype().is_float() { short(value.to_f64()) } else { exact(value) }
+}
+
+/// Four significant digits, or a whole number's up to six.
+pub fn short(value: f64) -> String {
+    let near: f64 = format!("{value:.3e}").parse().expect("Rust reads the floats that it prints");
+    match value.abs() {
+        0.0 | 1e-3..1e3 => near.to_string(),
+        1e3..1e6 => format!("{value:.0}"),
+        _ => format!("{value:.3e}"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn summary(dtype: DType, shape: &[usize], values: &[f64]) -> String {
+        let values = values.iter().map(|&value| Scalar::from_f64(dtype, value));
+        summarise("y", &Tensor::from_scalars(dtype, shape.into(), values).unwrap())
+    }
+
+    #[test]
+    fn scores_are_ranked_and_nan_is_counted() {
+        let expected = "y: f32[1, 4]
+  values   0.1235 NaN 12345 -1.000e-7
+  range    min -1.000e-7, max 12345, mean 4115, without 1 NaN
+  largest  [2] 12345  [0] 0.1235  [3] -1.000e-7
+";
+        assert_eq!(summary(DType::F32, &[1, 4], &[0.123456, f64::NAN, 12345.0, -1e-7]), expected);
+    }
+
+    #[test]
+    fn scalars_and_empty_tensors_have_no_statistics() {
+        assert_eq!(summary(DType::F32, &[0, 10], &[]), "y: f32[0, 10]\n");
+        assert_eq!(summary(DType::Bool, &[], &[1.0]), "y: bool[]\n  values   true\n");
+    }
+}

@@ -1,0 +1,314 @@
+//! The `wootz` program, as a user meets it.
+
+use std::{
+    fs,
+    path::PathBuf,
+    process::{Command, Stdio},
+};
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use wootz_graph::DType;
+use wootz_onnx::testing::{Model, f32s, i64s, save_tensor, tensor};
+
+const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
+
+/// A folder to work in. It starts with `model.onnx`, which computes `y = table[ids] * gain`, and inputs for that.
+struct Desk(TempDir);
+
+fn lookup() -> Model {
+    Model::new(17)
+        .input("ids", DType::I64, "batch, length")
+        .input("gain", DType::F32, "length")
+        .weight("table", &f32s(&[3], &[1.0, 2.0, 3.0]))
+        .node("Gather", "table, ids", "picked", [])
+        .node("Mul", "picked, gain", "y", [])
+        .output("y")
+}
+
+impl Desk {
+    fn new() -> Desk {
+        let desk = Desk(tempfile::tempdir().unwrap());
+        lookup().save(&desk.path("model.onnx"));
+        save_tensor(&desk.path("ids.pb"), "", &i64s(&[1, 2], &[2, 0]));
+        save_tensor(&desk.path("gain.pb"), "", &f32s(&[2], &[0.5, 4.0]));
+        desk
+    }
+
+    fn compiled() -> Desk {
+        let desk = Desk::new();
+        assert_eq!(desk.done("compile model.onnx -o model.so"), "");
+        desk
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    fn command(&self, line: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_wootz"));
+        command.args(line.split_whitespace()).current_dir(&self.0).env_remove("WOOTZ_NUM_THREADS");
+        command
+    }
+
+    /// Returns standard output and standard error.
+    fn ends(&self, status: i32, line: &str) -> [String; 2] {
+        let output = self.command(line).output().unwrap();
+        let texts = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        assert_eq!(output.status.code(), Some(status), "wootz {line}: {texts:?}");
+        texts
+    }
+
+    fn done(&self, line: &str) -> String {
+        let [stdout, stderr] = self.ends(0, line);
+        assert_eq!(stderr, "", "wootz {line}");
+        stdout
+    }
+
+    fn json(&self, line: &str) -> Value {
+        serde_json::from_str(&self.done(line)).unwrap()
+    }
+
+    fn refuses(&self, line: &str, words: &[&str]) {
+        let [stdout, stderr] = self.ends(1, line);
+        assert_eq!(stdout, "", "wootz {line}");
+        assert!(words.iter().all(|word| stderr.contains(word)), "wootz {line}: {words:?} not all in {stderr}");
+    }
+}
+
+const RESULT: &str = "y: f32[1, 2]
+  values   1.5 4
+  range    min 1.5, max 4, mean 2.75
+  largest  [1] 4  [0] 1.5
+";
+
+#[test]
+fn the_readme_shows_what_its_first_command_prints() {
+    let line = "run examples/digits/model.onnx examples/digits/seven.npy";
+    let output = Desk::new().command(line).current_dir(ROOT).output().unwrap();
+    let printed = String::from_utf8(output.stdout).unwrap();
+    assert!(printed.contains("largest  [7] 0.9"), "{printed}");
+    // The last digits may depend on the CPU.
+    let readme = fs::read_to_string(format!("{ROOT}/README.md")).unwrap();
+    assert!(readme.contains(&format!("-- {line}\n{}\n", printed.lines().next().unwrap())));
+}
+
+#[test]
+fn inputs_go_by_position_or_by_name() {
+    let desk = Desk::compiled();
+    save_tensor(&desk.path("a=b.PB"), "gain", &f32s(&[2], &[0.5, 4.0]));
+    for inputs in
+        ["ids.pb gain.pb", "gain=gain.pb ids=ids.pb", "gain.pb ids=ids.pb", "a=b.PB ids.pb", "ids.pb gain=a=b.PB"]
+    {
+        assert_eq!(desk.done(&format!("run model.so {inputs}")), RESULT);
+    }
+    assert_eq!(desk.done("run model.onnx ids.pb --const gain=gain.pb --threads 3"), RESULT);
+}
+
+#[test]
+fn content_tells_a_model_from_a_library() {
+    let desk = Desk::new();
+    fs::rename(desk.path("model.onnx"), desk.path("model.so")).unwrap();
+    desk.done("compile model.so -o library.onnx");
+    for (subject, kind) in [("model.so", "model"), ("library.onnx", "library")] {
+        assert_eq!(desk.json(&format!("inspect {subject} --json"))["kind"], kind);
+        assert_eq!(desk.done(&format!("run {subject} ids.pb gain.pb")), RESULT);
+    }
+    desk.refuses("compile library.onnx -o again.so", &["not an ONNX model"]);
+}
+
+#[test]
+fn saved_outputs_serve_as_inputs() {
+    let desk = Desk::new();
+    let copy = Model::new(17).input("y", DType::F32, "1, 2").output("y, y");
+    copy.save(&desk.path("copy.onnx"));
+    desk.done("run model.onnx ids.pb gain.pb -o first.npz");
+    assert_eq!(desk.done("run copy.onnx first.npz -o second.npz"), RESULT.repeat(2));
+    assert_eq!(fs::read(desk.path("first.npz")).unwrap(), fs::read(desk.path("second.npz")).unwrap());
+}
+
+#[test]
+fn other_types_are_converted_with_a_note() {
+    let desk = Desk::compiled();
+    save_tensor(&desk.path("ids.pb"), "", &tensor(DType::I32, &[1, 2], [2, 0]));
+    save_tensor(&desk.path("gain.pb"), "", &tensor(DType::F64, &[2], [0.5, 4.0]));
+    for line in ["run model.so ids.pb gain.pb", "run model.onnx --const ids=ids.pb gain.pb"] {
+        let notes = "note: input \"ids\": converted from i32 to i64\nnote: input \"gain\": converted from f64 to f32\n";
+        assert_eq!(desk.ends(0, line), [RESULT, notes]);
+    }
+}
+
+#[test]
+fn bad_inputs_are_refused_by_name() {
+    let desk = Desk::compiled();
+    save_tensor(&desk.path("far.pb"), "", &i64s(&[1, 2], &[0, 1_000_000]));
+    save_tensor(&desk.path("flat.pb"), "", &i64s(&[2], &[0, 0]));
+    save_tensor(&desk.path("long.pb"), "", &f32s(&[3], &[0.0; 3]));
+    save_tensor(&desk.path("half.pb"), "", &f32s(&[1, 2], &[0.0, 2.5]));
+    for name in ["text.npy", "text.npz", "text.safetensors", "text.pb", "text.csv"] {
+        fs::write(desk.path(name), "not a tensor").unwrap();
+        desk.refuses(&format!("run model.so {name} gain.pb"), &[name]);
+    }
+    for (inputs, words) in [
+        ("", &["\"ids\"", "\"gain\""][..]),
+        ("ids.pb", &["\"gain\""]),
+        ("ids.pb gain.pb long.pb", &["long.pb", "\"gain\""]),
+        ("ids=ids.pb ids=ids.pb", &["\"ids\"", "twice"]),
+        ("tokens=ids.pb gain.pb", &["\"tokens\"", "\"ids\""]),
+        ("absent.npy gain.pb", &["absent.npy"]),
+        ("half.pb gain.pb", &["\"ids\"", "2.5"]),
+        ("flat.pb gain.pb", &["ids"]),
+        ("ids.pb long.pb", &["gain", "3"]),
+        ("far.pb gain.pb", &["ids", "1000000"]),
+        ("ids.pb gain.pb --dim batch=1", &["already compiled"]),
+        ("ids.pb gain.pb --strict-math", &["already compiled"]),
+    ] {
+        desk.refuses(&format!("run model.so {inputs} -o out.npz"), words);
+    }
+    assert!(!desk.path("out.npz").exists());
+}
+
+#[test]
+fn unreadable_models_and_libraries_are_refused() {
+    let desk = Desk::compiled();
+    fs::write(desk.path("empty"), "").unwrap();
+    fs::write(desk.path("page"), "<!DOCTYPE html>").unwrap();
+    fs::create_dir(desk.path("folder")).unwrap();
+    for whole in ["model.onnx", "model.so"] {
+        let bytes = fs::read(desk.path(whole)).unwrap();
+        fs::write(desk.path(&format!("cut-{whole}")), &bytes[..bytes.len() / 2]).unwrap();
+    }
+    for subject in ["absent", "empty", "page", "folder", "cut-model.onnx", "cut-model.so"] {
+        for command in ["compile -o out.so", "run", "bench", "inspect"] {
+            desk.refuses(&format!("{command} {subject}"), &[subject]);
+        }
+    }
+}
+
+#[test]
+fn every_unsupported_operator_is_listed_at_once() {
+    let desk = Desk::compiled();
+    let mut model = lookup().node("Frobnicate", "y", "a", []).node("Twiddle", "a", "b", []).output("b");
+    (model.graph.node[2].name, model.graph.node[3].name) = ("first/node".into(), "second/node".into());
+    model.save(&desk.path("odd.onnx"));
+    let earlier = fs::read(desk.path("model.so")).unwrap();
+    let words = ["Frobnicate", "first/node", "Twiddle", "second/node", "opset 17"];
+    desk.refuses("compile odd.onnx -o model.so", &words);
+    assert!(fs::read(desk.path("model.so")).unwrap() == earlier);
+    let report = desk.done("inspect odd.onnx");
+    assert!(words.iter().all(|word| report.contains(word)), "{report}");
+}
+
+#[test]
+fn an_output_never_replaces_what_is_read() {
+    let desk = Desk::new();
+    fs::write(desk.path("model.onnx.data"), "weights").unwrap();
+    desk.done("run model.onnx ids.pb gain.pb -o data.npz");
+    for line in [
+        "compile model.onnx -o ./model.onnx",
+        "compile model.onnx -o model.onnx.data",
+        "compile model.onnx --emit graph -o model.onnx",
+        "compile model.onnx --const gain=gain.pb -o gain.pb",
+        "run model.onnx ids.pb gain.pb -o model.onnx",
+        "run model.onnx data.npz -o data.npz",
+    ] {
+        desk.refuses(line, &["would overwrite"]);
+    }
+    assert_eq!(fs::read(desk.path("model.onnx")).unwrap(), lookup().to_bytes());
+    desk.refuses("compile model.onnx -o .", &["not a regular file"]);
+    desk.refuses("compile model.onnx -o absent/model.so", &["no folder absent"]);
+    desk.refuses("run model.onnx ids.pb gain.pb -o out.npy", &[".npz"]);
+}
+
+#[test]
+fn wrong_usage_ends_with_status_2() {
+    let desk = Desk::new();
+    for line in [
+        "",
+        "transmute model.onnx",
+        "compile model.onnx",
+        "compile model.onnx --emit poetry",
+        "compile model.onnx -o out.so --dim batch",
+        "compile model.onnx -o out.so --dim batch=-1",
+        "compile model.onnx -o out.so --shape ids=1,2",
+        "compile model.onnx -o out.so --const gain.pb",
+        "bench model.onnx --threads 0",
+    ] {
+        let [stdout, stderr] = desk.ends(2, line);
+        assert!(stdout.is_empty() && !stderr.is_empty(), "wootz {line}");
+    }
+}
+
+#[test]
+fn each_stage_goes_to_standard_output_or_a_file() {
+    let desk = Desk::new();
+    for (stage, word) in [("graph", "f32[batch, length]"), ("kernels", "for"), ("llvm", "define"), ("asm", ".text")] {
+        let text = desk.done(&format!("compile model.onnx --emit {stage}"));
+        assert!(text.contains(word), "{text}");
+        assert_eq!(desk.done(&format!("compile model.onnx --emit {stage} -o out.txt")), "");
+        assert_eq!(fs::read_to_string(desk.path("out.txt")).unwrap(), text);
+    }
+}
+
+#[test]
+fn a_closed_pipe_is_no_failure() {
+    let (desk, (reader, writer)) = (Desk::new(), std::io::pipe().unwrap());
+    drop(reader);
+    let output = desk.command("inspect model.onnx").stdout(writer).stderr(Stdio::piped()).output().unwrap();
+    assert_eq!((output.status.code(), output.stderr), (Some(0), vec![]));
+}
+
+#[test]
+fn inspect_gives_both_signatures() {
+    let desk = Desk::new();
+    desk.done("compile model.onnx -o model.so --dim batch=3 --target x86-64-v4");
+    let (model, library) = (desk.json("inspect model.onnx --json"), desk.json("inspect model.so --json"));
+    assert_eq!(model["inputs"][0], json!({"name": "ids", "dtype": "i64", "shape": ["batch", "length"]}));
+    assert_eq!((&model["operators"], &model["weight_bytes"]), (&json!({"Gather": 1, "Mul": 1}), &json!(12)));
+    assert_eq!(library["outputs"], json!([{"name": "y", "dtype": "f32", "shape": [3, "length"]}]));
+    assert_eq!(library["target"], "x86-64-v4");
+    assert!(desk.done("inspect model.so").contains("ids: i64[3, length]"));
+}
+
+#[test]
+fn names_cannot_steer_the_terminal() {
+    let desk = Desk::new();
+    Model::new(17).input("\x1b[2J", DType::F32, "2").output("\x1b[2J").save(&desk.path("odd.onnx"));
+    for line in ["inspect odd.onnx", "run odd.onnx gain.pb"] {
+        let text = desk.done(line);
+        assert!(text.contains("\\u{1b}[2J") && !text.contains('\x1b'), "{text}");
+    }
+}
+
+#[test]
+fn bench_makes_up_inputs_or_takes_them() {
+    let desk = Desk::compiled();
+    for (line, shape, made_up) in [
+        ("model.so", [1, 128], true),
+        ("model.so --dim batch=4 --shape gain=7", [4, 7], true),
+        ("model.onnx --shape ids=2x5", [2, 5], true),
+        ("model.so ids.pb gain.pb", [1, 2], false),
+    ] {
+        let report = desk.json(&format!("bench {line} --threads 2 --json"));
+        assert_eq!([&report["inputs"][0]["shape"], &report["made_up"]], [&json!(shape), &json!(made_up)]);
+        let [first, median, p99] = ["first_result_ms", "median_ms", "p99_ms"].map(|key| report[key].as_f64().unwrap());
+        assert!(first > 0.0 && median > 0.0 && p99 >= median && report["threads"] == 2, "{report}");
+        assert_eq!(report["compile_ms"].is_null(), line.starts_with("model.so"));
+    }
+    desk.refuses("bench model.so --dim width=3", &["\"width\"", "\"length\""]);
+    desk.refuses("bench model.so --shape ids=3", &["\"ids\"", "i64[batch, length]"]);
+    desk.refuses("bench model.so --dim length=3 --shape gain=4", &["\"length\""]);
+    desk.refuses("bench model.so --dim length=9223372036854775807", &["\"ids\"", "memory"]);
+}
+
+#[test]
+fn bench_finds_a_size_that_the_model_accepts() {
+    let desk = Desk::new();
+    let model = Model::new(17).input("x", DType::F32, "batch, length").weight("shape", &i64s(&[2], &[4, 4]));
+    model.node("Reshape", "x, shape", "y", []).output("y").save(&desk.path("square.onnx"));
+    let report = desk.done("bench square.onnx");
+    assert!(
+        ["batch=1 length=16", "first result", "median", "p99"].iter().all(|word| report.contains(word)),
+        "{report}"
+    );
+}

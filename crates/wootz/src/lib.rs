@@ -1,0 +1,43 @@
+//! Compiles an ONNX model into one self-contained native library, and runs such libraries.
+//!
+//! ```
+//! use wootz::{DType, Library, Options, TensorRef};
+//! # let folder = tempfile::tempdir()?;
+//! # let model = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/digits/model.onnx");
+//! # let output = folder.path().join("digits.so");
+//!
+//! wootz::compile(model, &output, &Options::new().dim("batch", 1))?;
+//!
+//! let pixels = [0f32; 64].map(f32::to_ne_bytes);
+//! let image = TensorRef { dtype: DType::F32, shape: &[1, 1, 8, 8], bytes: pixels.as_flattened() };
+//! let outputs = Library::load(&output)?.run(&[image])?;
+//! assert_eq!(outputs[0].shape(), [1, 10]);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! A program that only runs libraries can depend on `wootz-runtime`, which holds no compiler code.
+
+mod options;
+#[doc(hidden)] // Shared with the command line; not a stable interface.
+pub mod output;
+mod pipeline;
+
+pub use options::Options;
+pub use pipeline::{Stage, compile, compile_with_progress, emit};
+pub use wootz_runtime::{
+    DType, Descriptor, Dimension, Error as RuntimeError, Library, Runner, Status, Tensor, TensorInfo, TensorRef,
+    WeightInfo, read_descriptor,
+};
+
+/// Why a model was not compiled. The text uses the model's own names.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    message: String,
+}
+
+impl Error {
+    fn new(message: impl std::fmt::Display) -> Self {
+        Self { message: message.to_string() }
+    }
+}

@@ -1,0 +1,75 @@
+//! What the caller may choose about a compilation. Choices are checked against the model when it is compiled.
+
+use wootz_graph::Tensor;
+use wootz_kernel::Target;
+use wootz_onnx::ImportOptions;
+
+use crate::{Error, TensorRef};
+
+/// How to compile a model. By default, dynamic dimensions stay dynamic and the code is for this machine's CPU.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Options {
+    dims: Vec<(String, usize)>,
+    shapes: Vec<(String, Vec<usize>)>,
+    constants: Vec<(String, wootz_graph::Result<Tensor>)>,
+    target: Option<String>,
+    strict_math: bool,
+}
+
+impl Options {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Pins the dynamic dimension `name`.
+    pub fn dim(mut self, name: impl Into<String>, size: usize) -> Self {
+        self.dims.push((name.into(), size));
+        self
+    }
+
+    /// Pins the whole shape of `input`.
+    pub fn shape(mut self, input: impl Into<String>, shape: &[usize]) -> Self {
+        self.shapes.push((input.into(), shape.into()));
+        self
+    }
+
+    /// Fixes the value of `input`, and removes it from the signature. The value must have the input's own type.
+    pub fn constant(mut self, input: impl Into<String>, value: TensorRef<'_>) -> Self {
+        self.constants.push((input.into(), Tensor::new(value.dtype, value.shape.into(), value.bytes.to_vec())));
+        self
+    }
+
+    /// Chooses the CPU: `native`, `x86-64`, `x86-64-v2`, `x86-64-v3` or `x86-64-v4`.
+    pub fn target(mut self, cpu: impl Into<String>) -> Self {
+        self.target = Some(cpu.into());
+        self
+    }
+
+    /// Whether to keep subnormal numbers, and avoid algorithms that can spread an infinity to its neighbours.
+    pub fn strict_math(mut self, strict: bool) -> Self {
+        self.strict_math = strict;
+        self
+    }
+
+    pub(crate) fn resolve_target(&self) -> Result<Target, Error> {
+        Target::named(self.target.as_deref().unwrap_or("native")).map_err(Error::new)
+    }
+
+    pub(crate) fn for_import(&self) -> Result<ImportOptions, Error> {
+        let constants = self.constants.iter().map(|(name, value)| match value {
+            Ok(value) => Ok((name.clone(), value.clone())),
+            Err(why) => Err(Error::new(format_args!("the value of input {name:?}: {why}"))),
+        });
+        Ok(ImportOptions {
+            dims: self.dims.clone(),
+            shapes: self.shapes.clone(),
+            constants: constants.collect::<Result<_, _>>()?,
+        })
+    }
+
+    pub(crate) fn for_kernels(&self) -> wootz_kernel::Options {
+        wootz_kernel::Options { strict_math: self.strict_math }
+    }
+}

@@ -1,0 +1,76 @@
+//! Every stage of the compiler, in order. The same model and options give the same bytes.
+
+use std::path::Path;
+
+use crate::{Error, Options, output::Destination};
+
+/// A form that a model takes on its way to a library. The texts are for people, and may change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Stage {
+    /// The graph of primitives, after rewriting.
+    Graph,
+    /// The fused loops.
+    Kernels,
+    /// LLVM IR, before LLVM optimises it.
+    Llvm,
+    /// The target's assembly.
+    Assembly,
+}
+
+/// Compiles the ONNX file `model` into the shared library `output`.
+///
+/// `output` is replaced in one step, so a failure leaves an earlier file as it was.
+pub fn compile(model: impl AsRef<Path>, output: impl AsRef<Path>, options: &Options) -> Result<(), Error> {
+    compile_with_progress(model, output, options, |_| {})
+}
+
+/// As [`compile`], and describes each step to `progress` as it starts, from any thread.
+pub fn compile_with_progress(
+    model: impl AsRef<Path>,
+    output: impl AsRef<Path>,
+    options: &Options,
+    progress: impl Fn(&str) + Sync,
+) -> Result<(), Error> {
+    let sources = crate::output::model_files(model.as_ref());
+    let destination = Destination::new(output.as_ref(), &sources)?;
+    pipeline(model.as_ref(), options, Goal::Library(destination.path()), &progress).map(drop)
+}
+
+/// Compiles the ONNX file `model` as far as `stage`, and returns that as text.
+pub fn emit(model: impl AsRef<Path>, stage: Stage, options: &Options) -> Result<String, Error> {
+    pipeline(model.as_ref(), options, Goal::Text(stage), &|_| {})
+}
+
+#[derive(PartialEq)]
+enum Goal<'a> {
+    Text(Stage),
+    Library(&'a Path),
+}
+
+/// Returns the text that `goal` asks for, which for a library is none.
+fn pipeline(model: &Path, options: &Options, goal: Goal, progress: &(dyn Fn(&str) + Sync)) -> Result<String, Error> {
+    let target = options.resolve_target()?;
+
+    progress("reading the model");
+    let graph = wootz_onnx::import(model, &options.for_import()?).map_err(Error::new)?;
+
+    progress("rewriting the graph");
+    let graph = wootz_graph::optimize(graph).map_err(Error::new)?;
+    if goal == Goal::Text(Stage::Graph) {
+        return Ok(graph.to_string());
+    }
+
+    progress("generating kernels");
+    let program = wootz_kernel::lower(&graph, &target, &options.for_kernels()).map_err(Error::new)?;
+
+    match goal {
+        Goal::Text(Stage::Llvm) => Ok(wootz_llvm::llvm_text(&program)),
+        Goal::Text(Stage::Assembly) => wootz_llvm::assembly_text(&program).map_err(Error::new),
+        Goal::Text(_) => Ok(program.to_string()),
+        Goal::Library(output) => {
+            wootz_llvm::build_library(&program, output, progress).map_err(Error::new)?;
+            Ok(String::new())
+        }
+    }
+}
