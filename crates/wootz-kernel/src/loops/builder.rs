@@ -180,3 +180,50 @@ impl Builder {
         self.if_else(test, then, || {});
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use expect_test::expect;
+
+    use super::*;
+
+    #[test]
+    fn what_does_not_vary_is_computed_once_outside_the_loop() {
+        let f = Builder::new(&[Kind::Ptr, Kind::I64, Kind::F32]);
+        let [data, count, gain] = f.parameters();
+        f.for_step(0, count, 8, |at| {
+            let address = data.offset(at, Kind::F32);
+            address.store(address.load(Kind::F32.times(8)).mul_add(gain * gain, gain * gain));
+        });
+        let function = f.finish("scale", false);
+        assert_eq!(function.verify(), Ok(()));
+        expect![[r#"
+            fn scale(%0: ptr, %1: i64, %2: f32):
+              %3: i64 = 0
+              %7: f32 = mul %2, %2
+              %8: f32x8 = splat %7
+              for %4 in %3..%1 step 8:
+                %5: ptr = offset[f32] %0, %4
+                %6: f32x8 = load %5
+                %9: f32x8 = muladd %6, %8, %8
+                store %5, %9
+        "#]]
+        .assert_eq(&function.to_string());
+    }
+
+    #[test]
+    fn the_verifier_finds_escaped_registers_and_mixed_types() {
+        let f = Builder::new(&[Kind::Ptr, Kind::I64]);
+        let [data, count] = f.parameters();
+        let mut last = count;
+        f.for_range(0, count, |at| last = at);
+        data.store(last);
+        assert_eq!(f.finish("escape", false).verify(), Err("escape: %3 is used outside its scope".into()));
+
+        let f = Builder::new(&[Kind::F32, Kind::I64]);
+        let [x, count] = f.parameters();
+        let _ = x + count;
+        let why = "mixed: a statement has operands of the wrong types: %0: f32, %1: i64";
+        assert_eq!(f.finish("mixed", false).verify(), Err(why.into()));
+    }
+}

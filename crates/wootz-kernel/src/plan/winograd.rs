@@ -82,7 +82,7 @@ impl Winograd {
     pub(super) fn choose(stage: &Stage, product: &Product) -> Option<Winograd> {
         let [height, width, channels] = stage.extents[..] else { return None };
         let channels = channels.as_fixed().filter(|channels| channels % PANEL as i64 == 0)? as f64;
-        if [height, width] != [Dim::fixed(3); 2] || product.taps != 2 || !product.batch.is_empty() {
+        if [height, width] != [Dim::fixed(3); 2] || product.taps > 2 || !product.batch.is_empty() {
             return None;
         }
         let positions = || product.lhs.index.iter().chain(product.lhs.guards.iter().map(|(position, _)| position));

@@ -1,0 +1,6 @@
+//! Holds generated code against the interpreter, on seeded random shapes and at every vector width.
+
+mod elements;
+mod graphs;
+mod harness;
+mod products;
