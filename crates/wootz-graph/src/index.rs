@@ -14,6 +14,13 @@ pub fn volume(shape: &[Dim]) -> Dim {
     shape.iter().copied().product()
 }
 
+/// The volume of `shape[axis..]` for each axis, and then 1.
+fn tail_volumes(shape: &[Dim]) -> Vec<Dim> {
+    let mut volumes = vec![Dim::ONE; shape.len() + 1];
+    (0..shape.len()).rev().for_each(|axis| volumes[axis] = volumes[axis + 1] * shape[axis]);
+    volumes
+}
+
 /// The row-major position of `index` within `shape`.
 pub fn flatten(index: &[Dim], shape: &[Dim]) -> Dim {
     index.iter().zip(shape).fold(Dim::ZERO, |flat, (&position, &size)| flat * size + position)
@@ -22,13 +29,13 @@ pub fn flatten(index: &[Dim], shape: &[Dim]) -> Dim {
 /// The index within `shape` of the row-major position `flat`.
 pub fn unflatten(flat: Dim, shape: &[Dim]) -> Vec<Dim> {
     // Each index is a difference of quotients, so flattening again cancels them all.
-    let quotient = |axis: usize| flat.floor_div(volume(&shape[axis + 1..]));
-    let mut outer = Dim::ZERO;
+    let (volumes, mut outer) = (tail_volumes(shape), Dim::ZERO);
     let position = |(axis, &size): (usize, &Dim)| {
         if size == Dim::ONE {
             return Dim::ZERO;
         }
-        quotient(axis) - std::mem::replace(&mut outer, quotient(axis)) * size
+        let quotient = flat.floor_div(volumes[axis + 1]);
+        quotient - std::mem::replace(&mut outer, quotient) * size
     };
     shape.iter().enumerate().map(position).collect()
 }
@@ -42,9 +49,11 @@ pub fn reshape(source: &[Dim], result: &[Dim]) -> Vec<Dim> {
     // Runs of axes with equal volume are mapped apart, so that each division involves few variables.
     let (mut source_end, mut result_end) = (source.len(), result.len());
     while source_end > 0 {
-        let mut starts = (1..source_end).rev().flat_map(|from| (1..=result_end).rev().map(move |to| (from, to)));
-        let same_volume = |&(from, to): &_| volume(&source[from..source_end]) == volume(&result[to..result_end]);
-        let (from, to) = starts.find(same_volume).unwrap_or((0, 0));
+        let (source_volumes, result_volumes) =
+            (tail_volumes(&source[..source_end]), tail_volumes(&result[..result_end]));
+        let start_in_result =
+            |from: usize| (1..=result_end).rev().find(|&to| result_volumes[to] == source_volumes[from]);
+        let (from, to) = (1..source_end).rev().find_map(|from| Some((from, start_in_result(from)?))).unwrap_or((0, 0));
         let flat = flatten(&positions[to..result_end], &result[to..result_end]);
         index[from..source_end].copy_from_slice(&unflatten(flat, &source[from..source_end]));
         (source_end, result_end) = (from, to);

@@ -13,6 +13,7 @@ pub mod index;
 mod interpret;
 mod optimize;
 mod tensor;
+mod text;
 mod verify;
 
 pub use builder::Builder;

@@ -14,12 +14,14 @@ pub struct Scalar {
 
 impl Scalar {
     /// The element stored as the low bytes of `bits`.
+    #[inline]
     pub fn from_bits(dtype: DType, bits: u64) -> Scalar {
         let bits = bits & (u64::MAX >> (64 - 8 * dtype.size()));
         Scalar { dtype, bits: if dtype == DType::Bool { u64::from(bits != 0) } else { bits } }
     }
 
     /// `value` as `dtype`, converted as by [`Step::Cast`](crate::Step::Cast).
+    #[inline]
     pub fn from_f64(dtype: DType, value: f64) -> Scalar {
         let bits = match dtype {
             DType::Bool => u64::from(value != 0.0),
@@ -37,7 +39,12 @@ impl Scalar {
         match dtype {
             DType::Bool => Scalar::from_bits(dtype, u64::from(value != 0)),
             DType::F32 => Scalar::from_bits(dtype, (value as f32).to_bits().into()),
-            _ if dtype.is_float() => Scalar::from_f64(dtype, value as f64),
+            DType::F64 => Scalar::from_f64(dtype, value as f64),
+            DType::F16 | DType::BF16 => {
+                // Bits that f64 would round away become one sticky bit, so that rounding happens once.
+                let low = if value.unsigned_abs() >> 53 == 0 { 0 } else { value & 0xfff };
+                Scalar::from_f64(dtype, ((value - low) | (i128::from(low != 0) << 12)) as f64)
+            }
             _ => Scalar::from_bits(dtype, value as u64),
         }
     }
@@ -69,6 +76,7 @@ impl Scalar {
     }
 
     /// The value as the nearest `f64`.
+    #[inline]
     pub fn to_f64(self) -> f64 {
         match self.dtype {
             DType::F16 => f16::from_bits(self.bits as u16).into(),
@@ -90,6 +98,7 @@ impl Scalar {
     }
 
     /// The value converted as by [`Step::Cast`](crate::Step::Cast).
+    #[inline]
     pub fn cast(self, to: DType) -> Scalar {
         match self.dtype {
             from if from == to => self,
@@ -167,6 +176,7 @@ impl Tensor {
     }
 
     /// The element at a row-major position.
+    #[inline]
     pub fn get(&self, position: usize) -> Scalar {
         let (size, mut bits) = (self.dtype.size(), [0; 8]);
         bits[..size].copy_from_slice(&self.bytes[position * size..][..size]);

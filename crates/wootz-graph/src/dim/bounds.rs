@@ -10,6 +10,8 @@ pub(super) struct Range {
 }
 
 const UNBOUNDED: i128 = 1 << 100;
+/// How many atoms a proof may open, which keeps the search short.
+const DEPTH: u32 = 3;
 
 impl Range {
     fn new(low: i128, high: i128) -> Range {
@@ -64,43 +66,45 @@ impl Dim {
         Range::new(terms.low + i128::from(self.constant), terms.high + i128::from(self.constant))
     }
 
-    /// Whether `self <= other` for all values of the symbols and variables.
+    /// Whether `self <= other` for all values of the symbols and variables at which both fit i64.
     pub fn provably_le(self, other: Dim) -> bool {
-        self.le_within(other, 3)
+        self == other || other == Dim::fixed(i64::MAX) || self == Dim::fixed(i64::MIN) || self.is_below(other, 0, DEPTH)
     }
 
     /// Whether the two differ for all values of the symbols and variables.
     pub fn provably_differs(self, other: Dim) -> bool {
-        let apart = |low: Dim, high: Dim| low.constant < i64::MAX && (low + 1).provably_le(high);
-        let step = (self - other).terms().iter().fold(0, |step, term| gcd(step, term.coefficient.unsigned_abs()));
-        let out_of_step = step > 1 && !self.constant.abs_diff(other.constant).is_multiple_of(step);
-        out_of_step || apart(self, other) || apart(other, self)
+        let (slack, gap) = self.slack_to(other);
+        let step = slack.terms().iter().fold(0, |step, term| gcd(step, term.coefficient.unsigned_abs()));
+        (step > 1 && gap % i128::from(step) != 0) || self.is_below(other, 1, DEPTH) || other.is_below(self, 1, DEPTH)
     }
 
     /// Whether `0 <= self < extent` for all values of the symbols and variables.
     pub fn provably_within(self, extent: Dim) -> bool {
-        Dim::ZERO.provably_le(self) && (self + 1).provably_le(extent)
+        Dim::ZERO.is_below(self, 0, DEPTH) && self.is_below(extent, 1, DEPTH)
     }
 
-    /// `depth` limits how many atoms are opened, which keeps the search short.
-    fn le_within(self, other: Dim, depth: u32) -> bool {
-        if other == Dim::fixed(i64::MAX) || self == Dim::fixed(i64::MIN) {
-            return true;
+    /// `other - self`, as its terms and its constant. The constant is wide, as models use the limits
+    /// of i64 to mean "no limit".
+    fn slack_to(self, other: Dim) -> (Dim, i128) {
+        let terms = Dim { constant: 0, ..other } - Dim { constant: 0, ..self };
+        (terms, i128::from(other.constant) - i128::from(self.constant))
+    }
+
+    /// Whether `self + margin <= other`, by opening at most `depth` atoms.
+    fn is_below(self, other: Dim, margin: i128, depth: u32) -> bool {
+        let (slack, gap) = self.slack_to(other);
+        let Range { low, high } = slack.range();
+        if low + gap >= margin || high + gap < margin {
+            return low + gap >= margin;
         }
-        // The constants are kept apart, as models use the limits of i64 to mean "no limit".
-        let slack = Dim { constant: 0, ..other } - Dim { constant: 0, ..self };
-        let gap = i128::from(other.constant) - i128::from(self.constant);
-        if slack.range().low + gap >= 0 {
-            return true;
-        }
-        let (Ok(gap), true) = (i64::try_from(gap), depth > 0) else { return false };
+        let (Ok(gap), true) = (i64::try_from(gap - margin), depth > 0) else { return false };
         let slack = slack + gap;
         if let Some(least) = slack.at_worst_vars() {
-            return Dim::ZERO.le_within(least, depth - 1);
+            return Dim::ZERO.is_below(least, 0, depth - 1);
         }
         slack.terms().iter().any(|term| {
             let [atom] = term.factors[..] else { return false };
-            let holds_with = |part: Dim| Dim::ZERO.le_within(slack + (part - atom) * term.coefficient, depth - 1);
+            let holds_with = |part: Dim| Dim::ZERO.is_below(slack + (part - atom) * term.coefficient, 0, depth - 1);
             match (atom, term.coefficient > 0) {
                 (Atom::Max(a, b), true) | (Atom::Min(a, b), false) => holds_with(a) || holds_with(b),
                 (Atom::Min(a, b), true) | (Atom::Max(a, b), false) => holds_with(a) && holds_with(b),
@@ -122,7 +126,7 @@ impl Dim {
                         _ => return None,
                     };
                 }
-                _ if Dim::from(atom).vars().is_empty() => {}
+                _ if !atom.moves() => {}
                 _ => return None,
             }
         }

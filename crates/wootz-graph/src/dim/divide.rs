@@ -1,7 +1,7 @@
 //! Floor division of symbolic integers, simplified where that can be proven.
 
 use super::bounds::gcd;
-use super::{Atom, Dim};
+use super::{Atom, Dim, numeric};
 
 impl Dim {
     /// The quotient rounded down.
@@ -13,11 +13,12 @@ impl Dim {
         match (self.as_fixed(), divisor.as_fixed()) {
             (Some(0), _) | (_, Some(0)) => return Dim::ZERO,
             (_, Some(1)) => return self,
-            (Some(a), Some(b)) => {
-                let rounded_up = a.wrapping_rem(b) != 0 && (a < 0) != (b < 0);
-                return Dim::fixed(a.wrapping_div(b) - i64::from(rounded_up));
+            (_, Some(-1)) => return -self,
+            (Some(a), Some(b)) => return Dim::fixed(numeric::floor_div(a, b)),
+            _ if !self.is_modest() || !divisor.is_modest() => {
+                return if self.provably_within(divisor) { Dim::ZERO } else { Atom::FloorDiv(self, divisor).into() };
             }
-            (_, Some(by)) if by < 0 && by > i64::MIN => return (-self).floor_div(-by),
+            (_, Some(by)) if by < 0 => return (-self).floor_div(-by),
             _ => {}
         }
         let (quotient, rest) = self.split_multiples(divisor);
@@ -33,13 +34,25 @@ impl Dim {
     /// The quotient rounded up, for a positive divisor.
     pub fn ceil_div(self, divisor: impl Into<Dim>) -> Dim {
         let divisor = divisor.into();
-        (self + divisor - 1).floor_div(divisor)
+        if self.is_modest() && divisor.is_modest() {
+            return (self + divisor - 1).floor_div(divisor);
+        }
+        // This form is harder to reason about, but cannot overflow.
+        self.floor_div(divisor) + self.modulo(divisor).min(1)
     }
 
     /// The remainder of [`Dim::floor_div`].
     pub fn modulo(self, divisor: impl Into<Dim>) -> Dim {
         let divisor = divisor.into();
-        self - self.floor_div(divisor) * divisor
+        match (self.as_fixed(), divisor.as_fixed()) {
+            (Some(a), Some(b)) => Dim::fixed(a.wrapping_sub(numeric::floor_div(a, b).wrapping_mul(b))),
+            _ => self - self.floor_div(divisor) * divisor,
+        }
+    }
+
+    /// Simplifying moves a dividend by multiples of the divisor, which must not push it out of i64.
+    fn is_modest(self) -> bool {
+        self.largest_number() <= 1 << 48
     }
 
     /// Returns `(q, r)` with `self == q * divisor + r`, by long division on the divisor's highest term.
@@ -74,9 +87,11 @@ impl Dim {
         // Nested quotients merge, so that strided layers agree on a size however they reached it.
         if let Some(Atom::FloorDiv(inner, first)) = (self - self.constant).as_atom()
             && let Some(first) = first.as_fixed().filter(|&first| first > 0)
-            && let Some(both) = first.checked_mul(by)
+            && let (merged, both) = (inner + Dim::fixed(self.constant) * first, Dim::fixed(first) * by)
+            && both.as_fixed().is_some()
+            && [inner, merged, both].into_iter().all(Dim::is_modest)
         {
-            return (inner + Dim::fixed(self.constant) * first).floor_div(both);
+            return merged.floor_div(both);
         }
         Atom::FloorDiv(self, Dim::fixed(by)).into()
     }

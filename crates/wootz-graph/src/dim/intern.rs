@@ -18,6 +18,8 @@ struct Entry {
     vars: Vec<u32>,
     symbols: Vec<u32>,
     range: Range,
+    /// The magnitude of the largest number at any depth.
+    largest: u64,
 }
 
 /// The sorted, non-empty terms of a polynomial.
@@ -50,8 +52,15 @@ impl Terms {
             ids.sort_unstable();
             ids.dedup();
         }
+        let parts = list.iter().flat_map(|term| &term.factors).flat_map(|&atom| match atom {
+            Atom::Var(_, extent) => Some([extent; 2]),
+            _ => atom.parts(),
+        });
+        let coefficients = list.iter().map(|term| term.coefficient.unsigned_abs());
+        let largest = parts.flatten().map(Dim::largest_number).chain(coefficients).fold(0, u64::max);
         let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(&list);
-        let terms = Terms(Box::leak(Box::new(Entry { range: Range::of_terms(&list), list, hash, vars, symbols })));
+        let terms =
+            Terms(Box::leak(Box::new(Entry { range: Range::of_terms(&list), list, hash, vars, symbols, largest })));
         table.insert(terms.list(), terms);
         Some(terms)
     }
@@ -70,6 +79,13 @@ impl Terms {
 
     pub(super) fn range(self) -> Range {
         self.0.range
+    }
+}
+
+impl Dim {
+    /// The magnitude of the largest coefficient or constant at any depth.
+    pub(super) fn largest_number(self) -> u64 {
+        self.terms.map_or(0, |terms| terms.0.largest).max(self.constant.unsigned_abs())
     }
 }
 
@@ -96,6 +112,9 @@ pub(super) fn order(a: Dim, b: Dim) -> Ordering {
 
 impl Ord for Atom {
     fn cmp(&self, other: &Atom) -> Ordering {
+        if self == other {
+            return Ordering::Equal;
+        }
         let parts = |atom: &Atom| match *atom {
             Atom::Symbol(id) => (0, Dim::fixed(id.into()), Dim::ZERO),
             Atom::Var(id, extent) => (1, Dim::fixed(id.into()), extent),

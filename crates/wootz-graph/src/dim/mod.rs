@@ -3,16 +3,19 @@
 //! Invariant: a [`Dim`] is a polynomial in canonical form, so two that differ only by the laws of
 //! a ring are `==`. That is what cancels a reshape's divisions once its index becomes an address.
 //! `==` therefore means "provably equal"; `!=` proves nothing.
+//!
+//! Arithmetic is exact: a constant that overflows i64 does not wrap, but stops being
+//! [fixed](Dim::as_fixed). Only [`Dim::evaluate`] wraps, as generated code does, so proofs carry over
+//! to it wherever the value and the operands of its atoms fit i64.
 
 mod bounds;
 mod display;
 mod divide;
 mod intern;
 mod numeric;
+mod ring;
 
-use std::collections::{BTreeMap, HashSet};
-use std::iter::{Product, Sum};
-use std::ops::{Add, Mul, Neg, Sub};
+use std::collections::{HashMap, HashSet};
 
 use intern::Terms;
 pub(crate) use numeric::Numeric;
@@ -132,7 +135,7 @@ impl Dim {
     pub fn stride(self, id: usize) -> Option<Dim> {
         let mut stride = Dim::ZERO;
         for term in self.terms() {
-            let (moving, rest): (Vec<Atom>, Vec<Atom>) = term.factors.iter().partition(|&&a| Dim::from(a).has_var(id));
+            let (moving, rest): (Vec<Atom>, Vec<Atom>) = term.factors.iter().partition(|atom| atom.has_var(id));
             match moving[..] {
                 [] => {}
                 [Atom::Var(..)] => stride = stride + Dim::from_terms([(rest, term.coefficient)]),
@@ -166,11 +169,16 @@ impl Dim {
 
     fn rewrite(self, is_done: &dyn Fn(Dim) -> bool, leaf: &dyn Fn(Atom) -> Dim) -> Dim {
         // Deep sizes share their parts, so each part is rewritten once.
-        fn visit(dim: Dim, is_done: &dyn Fn(Dim) -> bool, leaf: &dyn Fn(Atom) -> Dim, seen: &mut Vec<[Dim; 2]>) -> Dim {
+        fn visit(
+            dim: Dim,
+            is_done: &dyn Fn(Dim) -> bool,
+            leaf: &dyn Fn(Atom) -> Dim,
+            seen: &mut HashMap<Dim, Dim>,
+        ) -> Dim {
             if is_done(dim) {
                 return dim;
             }
-            if let Some(&[_, result]) = seen.iter().find(|[from, _]| *from == dim) {
+            if let Some(&result) = seen.get(&dim) {
                 return result;
             }
             let mut result = Dim::fixed(dim.constant);
@@ -180,6 +188,7 @@ impl Dim {
                     let mut inner = |part| visit(part, is_done, leaf, seen);
                     let factor = match atom {
                         Atom::Symbol(_) | Atom::Var(..) => leaf(atom),
+                        _ if atom.parts().is_some_and(|parts| parts.into_iter().all(is_done)) => atom.into(),
                         Atom::FloorDiv(a, b) => inner(a).floor_div(inner(b)),
                         Atom::Min(a, b) => inner(a).min(inner(b)),
                         Atom::Max(a, b) => inner(a).max(inner(b)),
@@ -189,10 +198,10 @@ impl Dim {
                 }
                 result = result + product;
             }
-            seen.push([dim, result]);
+            seen.insert(dim, result);
             result
         }
-        visit(self, is_done, leaf, &mut Vec::new())
+        visit(self, is_done, leaf, &mut HashMap::new())
     }
 
     /// The lesser of the two.
@@ -228,9 +237,16 @@ impl Dim {
 
     /// Whether `other` is known to have been broadcast into this size already.
     fn absorbs(self, other: Dim) -> bool {
-        let contains = |part: Dim| part == other || part.absorbs(other);
-        other.is_capped_form_of(self)
-            || matches!(self.as_atom(), Some(Atom::Broadcast(a, b)) if contains(a) || contains(b))
+        let (mut seen, mut pending) = (HashSet::new(), vec![self]);
+        while let Some(part) = pending.pop() {
+            if part == other || other.is_capped_form_of(part) {
+                return true;
+            }
+            if let Some(Atom::Broadcast(a, b)) = part.as_atom() {
+                pending.extend([a, b].into_iter().filter(|&inner| seen.insert(inner)));
+            }
+        }
+        false
     }
 
     /// Whether this is `min(size, c)` with `c > 1`, as a slice of a table of positions is.
@@ -238,24 +254,6 @@ impl Dim {
     pub(crate) fn is_capped_form_of(self, size: Dim) -> bool {
         let caps = |a: Dim, cap: Dim| a == size && Dim::fixed(2).provably_le(cap);
         matches!(self.as_atom(), Some(Atom::Min(a, b)) if caps(a, b) || caps(b, a))
-    }
-
-    fn from_terms(terms: impl IntoIterator<Item = (Vec<Atom>, i64)>) -> Dim {
-        let mut sums = BTreeMap::<Vec<Atom>, i64>::new();
-        for (factors, coefficient) in terms {
-            let sum = sums.entry(factors).or_default();
-            *sum = sum.wrapping_add(coefficient);
-        }
-        let constant = sums.remove(&Vec::new()).unwrap_or(0);
-        let nonzero = sums.into_iter().filter(|&(_, coefficient)| coefficient != 0);
-        Dim {
-            terms: Terms::new(nonzero.map(|(factors, coefficient)| Term { factors, coefficient }).collect()),
-            constant,
-        }
-    }
-
-    fn all_terms(self) -> impl Iterator<Item = (Vec<Atom>, i64)> {
-        self.terms().iter().map(|term| (term.factors.clone(), term.coefficient)).chain([(Vec::new(), self.constant)])
     }
 }
 
@@ -265,6 +263,11 @@ impl Atom {
             Atom::Symbol(_) | Atom::Var(..) => None,
             Atom::FloorDiv(a, b) | Atom::Min(a, b) | Atom::Max(a, b) | Atom::Broadcast(a, b) => Some([a, b]),
         }
+    }
+
+    fn has_var(self, id: usize) -> bool {
+        matches!(self, Atom::Var(var, _) if var as usize == id)
+            || self.parts().into_iter().flatten().any(|part| part.has_var(id))
     }
 
     /// Whether the value depends on a variable.
@@ -286,61 +289,5 @@ impl From<Atom> for Dim {
 impl From<i64> for Dim {
     fn from(constant: i64) -> Dim {
         Dim::fixed(constant)
-    }
-}
-
-impl<T: Into<Dim>> Add<T> for Dim {
-    type Output = Dim;
-    fn add(self, other: T) -> Dim {
-        let other = other.into();
-        if self.terms.is_none() || other.terms.is_none() {
-            return Dim { terms: self.terms.or(other.terms), constant: self.constant.wrapping_add(other.constant) };
-        }
-        Dim::from_terms(self.all_terms().chain(other.all_terms()))
-    }
-}
-
-impl<T: Into<Dim>> Sub<T> for Dim {
-    type Output = Dim;
-    fn sub(self, other: T) -> Dim {
-        self + -other.into()
-    }
-}
-
-impl Neg for Dim {
-    type Output = Dim;
-    fn neg(self) -> Dim {
-        self * -1
-    }
-}
-
-impl<T: Into<Dim>> Mul<T> for Dim {
-    type Output = Dim;
-    fn mul(self, other: T) -> Dim {
-        let other = other.into();
-        match (self.as_fixed(), other.as_fixed()) {
-            (Some(a), Some(b)) => Dim::fixed(a.wrapping_mul(b)),
-            (Some(1), _) => other,
-            (_, Some(1)) => self,
-            _ => Dim::from_terms(self.all_terms().flat_map(|(left, a)| {
-                other.all_terms().map(move |(mut factors, b)| {
-                    factors.extend(&left);
-                    factors.sort();
-                    (factors, a.wrapping_mul(b))
-                })
-            })),
-        }
-    }
-}
-
-impl Sum for Dim {
-    fn sum<I: Iterator<Item = Dim>>(dims: I) -> Dim {
-        dims.fold(Dim::ZERO, Add::add)
-    }
-}
-
-impl Product for Dim {
-    fn product<I: Iterator<Item = Dim>>(dims: I) -> Dim {
-        dims.fold(Dim::ONE, Mul::mul)
     }
 }

@@ -1,5 +1,7 @@
 //! Computes a formula for a run of elements, one step after another.
 
+use half::{bf16, f16};
+
 use super::arithmetic::{binary, unary};
 use super::lanes::{Reader, Run, Space, Walk, load};
 use crate::{Binary, DType, Formula, Result, Scalar, Step, Tensor};
@@ -66,34 +68,32 @@ fn each(lanes: &mut [u64], a: &[u64], function: impl Fn(u64) -> u64) {
     lanes.iter_mut().zip(a).for_each(|(lane, &a)| *lane = function(a));
 }
 
-/// Runs `$body` with `$name` as a constant in the listed cases, which are those that weights meet,
-/// so that the compiler drops the other types' code from the loop.
-macro_rules! specialized {
-    ($name:ident in [$($case:path),*] => $body:expr) => {
-        match $name {
-            $($case => {
-                let $name = $case;
-                $body
-            })*
-            _ => $body,
-        }
-    };
+fn each_pair(lanes: &mut [u64], a: &[u64], b: &[u64], function: impl Fn(u64, u64) -> u64) {
+    lanes.iter_mut().zip(a.iter().zip(b)).for_each(|(lane, (&a, &b))| *lane = function(a, b));
 }
 
-/// Applies `op` to lanes of type `dtype`.
+fn single(bits: u64) -> f32 {
+    f32::from_bits(bits as u32)
+}
+
+/// Applies `op` to lanes of type `dtype`. The cases that whole weights meet have loops of their own.
 pub(super) fn combine(op: Binary, dtype: DType, lanes: &mut [u64], a: &[u64], b: &[u64]) {
-    specialized!(dtype in [DType::F32, DType::F64] => specialized!(op in [Binary::Add, Binary::Mul] => {
-        for (lane, (&a, &b)) in lanes.iter_mut().zip(a.iter().zip(b)) {
-            *lane = binary(op, Scalar::from_bits(dtype, a), Scalar::from_bits(dtype, b)).bits();
-        }
-    }))
+    match (dtype, op) {
+        (DType::F32, Binary::Add) => each_pair(lanes, a, b, |a, b| (single(a) + single(b)).to_bits().into()),
+        (DType::F32, Binary::Sub) => each_pair(lanes, a, b, |a, b| (single(a) - single(b)).to_bits().into()),
+        (DType::F32, Binary::Mul) => each_pair(lanes, a, b, |a, b| (single(a) * single(b)).to_bits().into()),
+        (DType::F32, Binary::Div) => each_pair(lanes, a, b, |a, b| (single(a) / single(b)).to_bits().into()),
+        (DType::F64, Binary::Mul) => each_pair(lanes, a, b, |a, b| (f64::from_bits(a) * f64::from_bits(b)).to_bits()),
+        _ => each_pair(lanes, a, b, |a, b| binary(op, Scalar::from_bits(dtype, a), Scalar::from_bits(dtype, b)).bits()),
+    }
 }
 
-/// Converts lanes of type `from`.
+/// Converts lanes of type `from`. The cases that whole weights meet have loops of their own.
 pub(super) fn cast(from: DType, to: DType, lanes: &mut [u64], a: &[u64]) {
-    specialized!(to in [DType::F32, DType::F64] => specialized!(from in [DType::F16, DType::BF16, DType::F32] => {
-        for (lane, &a) in lanes.iter_mut().zip(a) {
-            *lane = Scalar::from_bits(from, a).cast(to).bits();
-        }
-    }))
+    match (from, to) {
+        (DType::F16, DType::F32) => each(lanes, a, |a| f16::from_bits(a as u16).to_f32_const().to_bits().into()),
+        (DType::BF16, DType::F32) => each(lanes, a, |a| bf16::from_bits(a as u16).to_f32().to_bits().into()),
+        (DType::F32, DType::F64) => each(lanes, a, |a| f64::from(single(a)).to_bits()),
+        _ => each(lanes, a, |a| Scalar::from_bits(from, a).cast(to).bits()),
+    }
 }
