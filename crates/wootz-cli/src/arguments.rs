@@ -1,6 +1,6 @@
 //! The command line's grammar. What is rejected here ends with exit status 2.
 
-use std::{num::NonZeroUsize, path::PathBuf};
+use std::{num::ParseIntError, path::PathBuf};
 
 use clap::{
     Args, Parser, ValueEnum,
@@ -80,9 +80,10 @@ pub struct Call {
     /// Inputs: .npz or .safetensors by name, .npy or .pb by position, or any of them as NAME=FILE
     #[arg(value_name = "FILE|NAME=FILE")]
     pub inputs: Vec<PathBuf>,
-    /// How many threads to run on [default: the usable cores]
+    /// How many threads to run on; 0 means the usable cores
     #[arg(long, value_name = "N", env = "WOOTZ_NUM_THREADS", hide_env_values = true)]
-    pub threads: Option<NonZeroUsize>,
+    #[arg(default_value_t = 0, value_parser = parse_threads)]
+    pub threads: usize,
     #[command(flatten)]
     pub build: Build,
 }
@@ -122,6 +123,11 @@ impl Sizes {
 fn require_name(argument: PathBuf) -> Result<PathBuf, &'static str> {
     let is_named = argument.as_os_str().as_encoded_bytes().contains(&b'=');
     is_named.then_some(argument).ok_or("expected a name and a file, such as axes=axes.npy")
+}
+
+/// Reads an empty variable as a library does.
+fn parse_threads(text: &str) -> Result<usize, ParseIntError> {
+    if text.trim().is_empty() { Ok(0) } else { text.trim().parse() }
 }
 
 fn parse_size(text: &str) -> Result<usize, String> {

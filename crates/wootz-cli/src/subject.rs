@@ -53,8 +53,9 @@ pub fn load(call: &Call) -> Result<Loaded> {
     open(&path, call.threads, Some(start.elapsed()))
 }
 
-fn open(path: &Path, threads: Option<NonZeroUsize>, compile_time: Option<Duration>) -> Result<Loaded> {
-    let threads = threads.map_or_else(thread::available_parallelism, Ok).context("cannot count the cores")?;
+fn open(path: &Path, threads: usize, compile_time: Option<Duration>) -> Result<Loaded> {
+    let threads =
+        NonZeroUsize::new(threads).map_or_else(thread::available_parallelism, Ok).context("cannot count the cores")?;
     let start = Instant::now();
     let mut library = Library::load(path)?;
     library.set_threads(Some(threads));

@@ -232,7 +232,7 @@ fn wrong_usage_ends_with_status_2() {
         "compile model.onnx -o out.so --dim batch=-1",
         "compile model.onnx -o out.so --shape ids=1,2",
         "compile model.onnx -o out.so --const gain.pb",
-        "bench model.onnx --threads 0",
+        "bench model.onnx --threads many",
     ] {
         let [stdout, stderr] = desk.ends(2, line);
         assert!(stdout.is_empty() && !stderr.is_empty(), "wootz {line}");
@@ -299,6 +299,15 @@ fn bench_makes_up_inputs_or_takes_them() {
     desk.refuses("bench model.so --shape ids=3", &["\"ids\"", "i64[batch, length]"]);
     desk.refuses("bench model.so --dim length=3 --shape gain=4", &["\"length\""]);
     desk.refuses("bench model.so --dim length=9223372036854775807", &["\"ids\"", "memory"]);
+}
+
+#[test]
+fn the_thread_variable_means_what_it_does_to_a_library() {
+    let (desk, cores) = (Desk::compiled(), std::thread::available_parallelism().unwrap().get());
+    for (setting, threads) in [("3", 3), ("0", cores), ("", cores)] {
+        let output = desk.command("bench model.so --json").env("WOOTZ_NUM_THREADS", setting).output().unwrap();
+        assert_eq!(serde_json::from_slice::<Value>(&output.stdout).unwrap()["threads"], threads);
+    }
 }
 
 #[test]

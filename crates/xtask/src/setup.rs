@@ -69,7 +69,7 @@ fn install(purpose: &str) -> Result<PathBuf> {
         })
     })?;
     make(&home.join(format!("{purpose}.stamp")), &[requirements(purpose)], || {
-        let pip = ["-m", "pip", "install", "--disable-pip-version-check", "--requirement"];
+        let pip = ["-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--requirement"];
         run(Command::new(&interpreter).args(pip).arg(requirements(purpose)))
     })?;
     Ok(interpreter)
