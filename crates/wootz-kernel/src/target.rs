@@ -28,7 +28,7 @@ impl Target {
         BASELINE,
         Target { cpu: "x86-64-v2", ..BASELINE },
         Target { cpu: "x86-64-v3", lanes: 8, tile_rows: 6, tile_panels: 1, tile_depth: 384, l2_bytes: 512 << 10 },
-        Target { cpu: "x86-64-v4", lanes: 16, tile_rows: 6, tile_panels: 4, tile_depth: 512, l2_bytes: 1 << 20 },
+        Target { cpu: "x86-64-v4", lanes: 16, tile_rows: 6, tile_panels: 4, tile_depth: 256, l2_bytes: 1 << 20 },
     ];
 
     /// The best description that this machine can run.

@@ -7,7 +7,7 @@ use std::io::{self, Write};
 
 use wootz_graph::Tensor;
 
-use crate::plan::{PANEL, Transform};
+use crate::plan::{PANEL, Transform, odd_lines};
 
 /// An extent, and the stride in source elements.
 type Axis = (usize, isize);
@@ -77,7 +77,7 @@ impl Weight {
     pub fn stored_bytes(&self) -> u64 {
         let Layout::Panels(walk, transform) = &self.layout else { return self.tensor.bytes().len() as u64 };
         let terms = transform.map_or(count(&walk.terms), |transform| count(&walk.terms) / 9 * transform.points());
-        (count(&walk.batch) * walk.columns.0.next_multiple_of(PANEL) * terms * size_of::<f32>()) as u64
+        (count(&walk.batch) * walk.columns.0.next_multiple_of(PANEL) * spaced(terms) * size_of::<f32>()) as u64
     }
 
     /// Writes the stored bytes.
@@ -93,6 +93,11 @@ impl Weight {
             Layout::Panels(walk, transform) => write_panels(bytes.as_chunks().0, walk, *transform, out),
         }
     }
+}
+
+/// The lines that a panel of `terms` takes.
+fn spaced(terms: usize) -> usize {
+    odd_lines(((terms * PANEL) as i64).into()).constant_term() as usize / PANEL
 }
 
 fn count(axes: &[Axis]) -> usize {
@@ -125,6 +130,7 @@ fn write_panels(source: &[[u8; 4]], walk: &Walk, transform: Option<&Transform>, 
             if let Some(transform) = transform {
                 panel = transform_filters(&panel, transform);
             }
+            panel.resize(spaced(panel.len()), [0.0; PANEL]);
             let bytes: Vec<[u8; 4]> = panel.as_flattened().iter().map(|value| value.to_le_bytes()).collect();
             out.write_all(bytes.as_flattened())?;
         }

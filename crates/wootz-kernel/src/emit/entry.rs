@@ -176,14 +176,14 @@ impl<'f> Entry<'f> {
         let outputs: Vec<Value> = shapes.into_iter().zip(0..).map(output).collect();
         let base = self.request("wootz_workspace", starts[starts.len() - 1], scratch);
         let [_, inputs, _] = f.parameters();
+        // A large offset must be added at run time: folded into the symbol, it would have to fit 32 bits.
+        let weights = f.pure(Inst::Weights, Kind::Ptr.times(1)).opaque();
         let mut addresses = HashMap::new();
         for &buffer in launches.iter().flat_map(|launch| &launch.buffers) {
             let address = match self.plan[buffer].place {
                 _ if addresses.contains_key(&buffer) => continue,
                 Place::Scratch => unreachable!("a kernel places its own scratch"),
-                Place::Weight(_) => {
-                    f.pure(Inst::Weights, Kind::Ptr.times(1)).offset(weight_offsets[&buffer] as i64, Kind::I8)
-                }
+                Place::Weight(_) => weights.offset(weight_offsets[&buffer] as i64, Kind::I8),
                 Place::Input(number) => inputs.element(number as i64, Kind::Ptr),
                 Place::Output(number) => outputs[number],
                 Place::Workspace => base.offset(starts[workspace.slot_of[&buffer]], Kind::I8),

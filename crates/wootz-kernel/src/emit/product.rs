@@ -8,11 +8,11 @@ use wootz_graph::Dim;
 use wootz_graph::index::unflatten;
 
 use super::schedule::{step_cost, unroll};
-use super::scope::Scope;
-use super::tile::{Tile, prefetch_share, strip_width};
+use super::scope::{LINE, Scope};
+use super::tile::{Prefetch, Runs, Tile, strip_width};
 use super::{Share, Site};
-use crate::loops::{Kind, Value};
-use crate::plan::{PANEL, Product, typical};
+use crate::loops::{Cache, Kind, Value};
+use crate::plan::{PANEL, Place, Product, typical};
 
 /// Fewer rows in a block would fetch the weights too often; more would gain nothing.
 const BLOCK_ROWS: [i64; 2] = [64, 128];
@@ -38,6 +38,8 @@ pub struct Block<'f> {
     pub tiles: Value<'f>,
     pub strips: [Value<'f>; 2],
     first_tile: Value<'f>,
+    /// The strip number at which prefetching goes back to the first strip.
+    restart: Value<'f>,
     /// Tiles have this many rows, and so many of the first have one more.
     heights: [Value<'f>; 2],
 }
@@ -86,25 +88,20 @@ impl Division {
             let [first_row, end_row] = [first_tile, end_tile].map(|tile| tile * heights[0] + tile.at_most(heights[1]));
             let (rows, tiles, strips) = (end_row - first_row, end_tile - first_tile, piece(2, self.strips));
             let site = site.with_flat(batch, scope.bind(scope.value(position[0]), extents[0]));
-            body(&site, &Block { first_row, rows, tiles, strips, first_tile, heights });
+            let restart = end_row.equal(scope.value(self.rows)).select(scope.f.int(i64::MAX), scope.value(self.strips));
+            body(&site, &Block { first_row, rows, tiles, strips, first_tile, restart, heights });
         });
         items
-    }
-
-    /// The panels of the strip after `strip`, which is the first again after the last.
-    pub fn next_strip<'f>(
-        &self,
-        scope: &Scope<'f>,
-        panels: Value<'f>,
-        strip: Value<'f>,
-        stride: Value<'f>,
-    ) -> Value<'f> {
-        let next = (strip + 1).less(scope.value(self.strips)).select(strip + 1, 0);
-        panels.offset(next * stride, Kind::F32)
     }
 }
 
 impl<'f> Block<'f> {
+    /// The panels that are needed after those of `strip`. The next block starts again with the first
+    /// strip. The last block runs on into the next layer's weights, which are stored in order of use.
+    pub fn next_strip(&self, panels: Value<'f>, strip: Value<'f>, stride: Value<'f>) -> Value<'f> {
+        panels.offset((strip + 1).less(self.restart).select(strip + 1, 0) * stride, Kind::F32)
+    }
+
     /// Runs `body` with each tile's number, its first row within the block, and its height.
     pub fn for_tiles(&self, body: impl FnOnce(Value<'f>, Value<'f>, Value<'f>)) {
         let [height, taller] = self.heights;
@@ -138,17 +135,40 @@ pub fn zeros<'f>(scope: &Scope<'f>, count: Dim) -> Value<'f> {
     zeros
 }
 
+/// Starts fetching what [`finish_row`] will read and write, so that it arrives while the tile runs.
+pub fn prefetch_row<'f>(scope: &Scope<'f>, site: &Site, product: &Product, first: Value<'f>) {
+    let site = site.with(product.column, scope.bind(first, site.stage.shape[product.column]));
+    for element in site.stage.loads.iter().chain([&site.stage.store]) {
+        let address = scope.plan.address(element);
+        let is_computed = address.vars().iter().any(|&var| var as usize >= site.at.len());
+        let is_streamed =
+            address.stride(product.column) == Some(Dim::ONE) && product.rows.iter().any(|&var| address.has_var(var));
+        if is_streamed && !is_computed && !matches!(scope.plan[element.buffer].place, Place::Scratch) {
+            let (start, bytes) = (scope.pointer(element, &site.at), scope.plan[element.buffer].dtype.size() as i64);
+            for line in (0..strip_width(scope.target) * bytes).step_by(LINE as usize) {
+                start.offset(line, Kind::I8).prefetch(Cache::L2);
+            }
+        }
+    }
+}
+
 /// Applies the epilogue to one row of a strip, whose sums are at `sums` and whose first column is `first`.
 pub fn finish_row<'f>(scope: &Scope<'f>, site: &Site, product: &Product, first: Value<'f>, sums: Value<'f>) {
     let (columns, width, lanes) = (site.stage.shape[product.column], strip_width(scope.target), scope.target.lanes);
     let is_full = columns.modulo(width) == Dim::ZERO;
     let end = if is_full { first + width } else { (first + width).at_most(scope.value(columns)) };
     let work = site.stage.value.steps().iter().map(|(step, _)| step_cost(step)).sum();
-    scope.for_vectors(columns, first, end, unroll(work).min(width as usize / lanes), &|vectors, count| {
-        let sum = |copy| sums.offset(vectors.first() - first, Kind::F32).offset((copy * lanes) as i64, Kind::F32);
-        let sites = scope.unrolled(site, product.column, vectors, count);
-        scope.finish_elements(&sites, Some(vectors), |copy| Some(sum(copy).load(Kind::F32.times(lanes))));
-    });
+    scope.for_vectors(
+        columns,
+        first,
+        end,
+        unroll(work).min(1 << (width as usize / lanes).trailing_zeros()),
+        &|vectors, count| {
+            let sum = |copy| sums.offset(vectors.first() - first, Kind::F32).offset((copy * lanes) as i64, Kind::F32);
+            let sites = scope.unrolled(site, product.column, vectors, count);
+            scope.finish_elements(&sites, Some(vectors), |copy| Some(sum(copy).load(Kind::F32.times(lanes))));
+        },
+    );
 }
 
 /// Writes the product, and returns its number of items.
@@ -171,7 +191,7 @@ pub fn emit<'f>(scope: &Scope<'f>, site: &Site, share: Share<'f>, product: &Prod
     let table = scope.scratch(taps * division.block_rows * 8);
     let sums = scope.scratch((division.block_rows * width * 4).into());
     let zeros = (!product.lhs.guards.is_empty()).then(|| zeros(scope, run));
-    let panel_stride = scope.value(taps * run * PANEL as i64);
+    let panel_stride = scope.value(product.panel_stride(scope.plan));
     let strip_stride = panel_stride * target.tile_panels as i64;
 
     division.for_blocks(scope, site, share, product, |site, block| {
@@ -189,7 +209,7 @@ pub fn emit<'f>(scope: &Scope<'f>, site: &Site, share: Share<'f>, product: &Prod
         });
         let panels = scope.pointer(&product.rhs, &site.at);
         f.for_range(block.strips[0], block.strips[1], |strip| {
-            let next_strip = division.next_strip(scope, panels, strip, strip_stride);
+            let next_strip = block.next_strip(panels, strip, strip_stride);
             scope.repeat(slices, |slice| {
                 let position = unflatten(slice, &[groups, pieces]);
                 let (first_tap, skip) = (position[0] * group_taps, position[1] * piece_terms);
@@ -204,23 +224,18 @@ pub fn emit<'f>(scope: &Scope<'f>, site: &Site, share: Share<'f>, product: &Prod
                     let sums = if slices == Dim::ONE { sums } else { sums.offset(first_row * width, Kind::F32) };
                     let (table_stride, resume) = (scope.value(taps), scope.value(slice));
                     let table = table.offset(first_row * table_stride + scope.value(first_tap), Kind::Ptr);
-                    let (ahead, pace) = prefetch_share(next, slice_taps * terms, number, block.tiles);
-                    let (taps, skip) = (slice_taps, scope.value(skip));
-                    Tile {
-                        rows: height,
-                        table,
-                        table_stride,
-                        taps,
-                        skip,
-                        terms,
-                        panels: lines,
-                        panel_stride,
-                        sums,
-                        resume,
-                        ahead,
-                        pace,
-                    }
-                    .call(scope, columns, strip * width);
+                    let prefetch = Prefetch::share(next, slice_taps * terms, number, block.tiles);
+                    let left = Runs { rows: height, taps: slice_taps, table, table_stride, skip: scope.value(skip) };
+                    f.if_then(is_last, || {
+                        f.for_range(0, height, |row| {
+                            prefetch_row(scope, &row_site(first_row + row), product, strip * width)
+                        });
+                    });
+                    Tile { left, terms, panels: lines, panel_stride, sums, resume, prefetch }.call(
+                        scope,
+                        columns,
+                        strip * width,
+                    );
                     f.if_then(is_last, || {
                         f.for_range(0, height, |row| {
                             let sums = sums.offset(row * width, Kind::F32);

@@ -9,13 +9,13 @@ use wootz_graph::index::unflatten;
 
 use super::product::{Block, Division, finish_row, wanted_items, zeros};
 use super::scope::Scope;
-use super::tile::{Tile, prefetch_share, strip_width};
+use super::tile::{Prefetch, Runs, Tile, strip_width};
 use super::{Share, Site};
 use crate::loops::{Kind, Value};
 use crate::plan::{PANEL, Product, Winograd};
 
 /// Fewer squares in a block would fetch the weights too often; more would gain nothing.
-const BLOCK_SQUARES: [i64; 2] = [36, 60];
+const BLOCK_SQUARES: [i64; 2] = [24, 36];
 
 struct Convolution<'s, 'f> {
     scope: &'s Scope<'f>,
@@ -41,7 +41,7 @@ pub fn emit<'f>(scope: &Scope<'f>, site: &Site, share: Share<'f>, product: &Prod
     let [patch_stride, sum_stride] = [channels, width].map(|row| division.block_rows * row + PANEL as i64);
     let [patches, sums] = [patch_stride, sum_stride].map(|stride| scope.scratch((points * stride * 4).into()));
     let (table, zeros) = (scope.scratch((division.block_rows * 8).into()), zeros(scope, channels.into()));
-    let panel_stride = f.int(points * channels * PANEL as i64);
+    let panel_stride = scope.value(product.panel_stride(scope.plan));
     let strip_stride = panel_stride * scope.target.tile_panels as i64;
     let convolution = Convolution { scope, product, winograd, grid, channels };
 
@@ -53,31 +53,21 @@ pub fn emit<'f>(scope: &Scope<'f>, site: &Site, share: Share<'f>, product: &Prod
         });
         let panels = scope.pointer(&product.rhs, &site.at);
         f.for_range(block.strips[0], block.strips[1], |strip| {
-            let next_strip = division.next_strip(scope, panels, strip, strip_stride);
+            let next_strip = block.next_strip(panels, strip, strip_stride);
             f.for_range(0, points, |point| {
                 let lines = panels.offset(strip * strip_stride + point * (channels * PANEL as i64), Kind::F32);
                 let next = point.equal(points - 1).select(next_strip, lines.offset(channels * PANEL as i64, Kind::F32));
                 block.for_tiles(|number, first_row, rows| {
                     let (one, terms) = (f.int(1), f.int(channels));
-                    let (ahead, pace) = prefetch_share(next, terms, number, block.tiles);
+                    let prefetch = Prefetch::share(next, terms, number, block.tiles);
                     let (table, skip) = (table.offset(first_row, Kind::Ptr), point * patch_stride);
                     let sums = sums.offset(point * sum_stride + first_row * width, Kind::F32);
-                    let resume = f.int(0);
-                    Tile {
-                        rows,
-                        table,
-                        table_stride: one,
-                        taps: one,
-                        skip,
-                        terms,
-                        panels: lines,
-                        panel_stride,
-                        sums,
-                        resume,
-                        ahead,
-                        pace,
-                    }
-                    .call(scope, columns, strip * width);
+                    let left = Runs { rows, taps: one, table, table_stride: one, skip };
+                    Tile { left, terms, panels: lines, panel_stride, sums, resume: f.int(0), prefetch }.call(
+                        scope,
+                        columns,
+                        strip * width,
+                    );
                 });
             });
             f.for_range(0, block.rows, |row| {

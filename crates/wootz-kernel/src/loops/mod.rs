@@ -142,6 +142,8 @@ pub enum Inst {
     Address(String),
     /// The address of room for this many values, which lasts as long as the call.
     Stack(Ty, usize),
+    /// The same pointer, of which the back end may assume nothing. It then keeps a register of its own.
+    Opaque(Reg),
     /// A scalar in every lane.
     Splat(Reg),
     /// The lanes of a vector from this one on, as many as the result has.
@@ -229,7 +231,7 @@ impl Inst {
         match *self {
             Inst::Const(_) | Inst::Iota | Inst::Weights | Inst::Address(_) | Inst::Stack(..) => vec![],
             Inst::Splat(a) | Inst::Lanes(a, _) | Inst::Unary(_, a) | Inst::Convert(_, a) => vec![a],
-            Inst::Reinterpret(a) | Inst::Load(a) => vec![a],
+            Inst::Reinterpret(a) | Inst::Opaque(a) | Inst::Load(a) => vec![a],
             Inst::Binary(_, a, b) | Inst::Offset(a, b, _) => vec![a, b],
             Inst::MulAdd(a, b, c) | Inst::Select(a, b, c) | Inst::MaskedLoad(a, b, c) => vec![a, b, c],
             Inst::Call(_, ref arguments) => arguments.clone(),

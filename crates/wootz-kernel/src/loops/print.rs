@@ -44,6 +44,7 @@ fn inst_text(inst: &Inst, ty: Ty) -> String {
         Inst::Weights => "weights".into(),
         Inst::Address(name) => format!("&{name}"),
         Inst::Stack(ty, count) => format!("stack[{count} x {ty}]"),
+        Inst::Opaque(_) => "opaque".into(),
         Inst::Splat(_) => "splat".into(),
         Inst::Lanes(_, first) => format!("lanes[{first}..]"),
         Inst::Unary(op, _) => lowercase(op),

@@ -192,6 +192,11 @@ impl<'f> Value<'f> {
         self.f.pure(Inst::Offset(self.reg, count.reg, kind), Kind::Ptr.times(count.lanes()))
     }
 
+    /// See [`Inst::Opaque`].
+    pub fn opaque(self) -> Value<'f> {
+        self.f.pure(Inst::Opaque(self.reg), self.ty())
+    }
+
     pub fn load(self, ty: Ty) -> Value<'f> {
         self.f.ordered(Inst::Load(self.reg), ty)
     }

@@ -15,7 +15,7 @@ pub use fuse::fuse;
 pub use group::{Kernel, group};
 pub use layout::lay_out;
 pub use memory::Workspace;
-pub use product::{PANEL, Product};
+pub use product::{PANEL, Product, odd_lines};
 pub use winograd::{Transform, Winograd};
 
 use wootz_graph::index::{axes, compose, volume};
@@ -41,6 +41,10 @@ pub struct Buffer {
     /// In elements. `None` until the layout is chosen.
     pub strides: Option<Vec<Dim>>,
     pub place: Place,
+    /// An axis whose stride is rounded up to an odd number of cache lines.
+    spaced_axis: Option<usize>,
+    /// The room that the layout takes.
+    elements: Dim,
 }
 
 /// Who provides a buffer's memory.
@@ -104,7 +108,8 @@ impl Plan {
     /// Adds a buffer. Inputs and outputs are row-major; the layout of the rest is chosen later.
     fn add_buffer(&mut self, dtype: DType, shape: &[Dim], place: Place) -> BufferId {
         let is_fixed = matches!(place, Place::Input(_) | Place::Output(_));
-        let mut buffer = Buffer { dtype, shape: shape.into(), strides: None, place };
+        let mut buffer =
+            Buffer { dtype, shape: shape.into(), strides: None, place, spaced_axis: None, elements: Dim::ZERO };
         if is_fixed {
             buffer.set_order(&(0..shape.len()).collect::<Vec<_>>());
         }
@@ -137,21 +142,17 @@ impl Buffer {
     }
 
     pub fn bytes(&self) -> Dim {
-        let stored = self.shape.iter().zip(self.strides()).filter(|&(_, &stride)| !self.is_shared_along(stride));
-        stored.map(|(&size, _)| size).product::<Dim>() * self.dtype.size() as i64
+        self.elements * self.dtype.size() as i64
     }
 
-    /// Scratch is reused along the axes that its kernel loops over, which have no stride.
-    fn is_shared_along(&self, stride: Dim) -> bool {
-        stride == Dim::ZERO && matches!(self.place, Place::Scratch)
-    }
-
-    /// Stores the axes in `order`, outermost first, without gaps. Axes that it omits get no stride.
+    /// Stores the axes in `order`, outermost first. Axes that it omits get no stride, and no room.
     fn set_order(&mut self, order: &[usize]) {
-        let (mut strides, mut stride) = (vec![Dim::ZERO; self.shape.len()], Dim::ONE);
+        let mut strides = vec![Dim::ZERO; self.shape.len()];
+        self.elements = Dim::ONE;
         for &axis in order.iter().rev() {
-            strides[axis] = stride;
-            stride = stride * self.shape[axis];
+            let is_spaced = self.spaced_axis == Some(axis);
+            strides[axis] = if is_spaced { product::odd_lines(self.elements) } else { self.elements };
+            self.elements = strides[axis] * self.shape[axis];
         }
         self.strides = Some(strides);
         if let Place::Weight(weight) = &mut self.place {

@@ -36,6 +36,13 @@ pub struct Product {
     pub winograd: Option<Winograd>,
 }
 
+impl Product {
+    /// Elements from one panel to the next.
+    pub fn panel_stride(&self, plan: &Plan) -> Dim {
+        plan[self.rhs.buffer].strides()[self.batch.len()]
+    }
+}
+
 /// The variable that would number the tile's columns, if the stage suits the tile.
 pub(super) fn column_var(plan: &Plan, stage: &Stage) -> Option<usize> {
     let Core::Contraction([(view, lhs), (_, rhs)]) = &stage.core else { return None };
@@ -142,8 +149,15 @@ fn panel_shape(stage: &Stage, product: &Product, terms: &[Dim]) -> Vec<Dim> {
     batch.chain([panels]).chain(terms.iter().copied()).chain([Dim::fixed(PANEL as i64)]).collect()
 }
 
-fn add_row_major(plan: &mut Plan, shape: &[Dim]) -> BufferId {
+/// `elements`, which fill whole cache lines, rounded up to an odd number of lines. Streams that lie a
+/// multiple of 4 kB apart compete for the same cache sets, which costs the tile a tenth of its speed.
+pub fn odd_lines(elements: Dim) -> Dim {
+    (elements.floor_div(2 * PANEL as i64) * 2 + 1) * PANEL as i64
+}
+
+fn add_panels(plan: &mut Plan, product: &Product, shape: &[Dim]) -> BufferId {
     let buffer = plan.add_buffer(DType::F32, shape, Place::Workspace);
+    plan[buffer].spaced_axis = Some(product.batch.len());
     plan[buffer].set_order(&(0..shape.len()).collect::<Vec<_>>());
     buffer
 }
@@ -174,7 +188,7 @@ fn pack_weight(plan: &mut Plan, stage: &Stage, product: &Product, walk: Walk) ->
     let weight = weight.packed(walk, transform);
     let terms = transform
         .map_or(stage.extents.clone(), |transform| vec![Dim::fixed(transform.points() as i64), stage.extents[2]]);
-    let buffer = add_row_major(plan, &panel_shape(stage, product, &terms));
+    let buffer = add_panels(plan, product, &panel_shape(stage, product, &terms));
     plan[buffer].place = Place::Weight(weight);
     buffer
 }
@@ -195,7 +209,7 @@ fn pack_at_run_time(plan: &mut Plan, stage: &Stage, product: &Product) -> Buffer
     guards.extend((!column.provably_within(columns)).then_some((column, columns)));
     let source = Element { buffer: rhs.buffer, index: compose(&rhs.index, &at), guards };
     lay_out_weight(plan, &source, &(0..shape.len()).collect::<Vec<_>>());
-    let buffer = add_row_major(plan, &shape);
+    let buffer = add_panels(plan, product, &shape);
     plan.stages.push(Stage::copy(plan, &stage.origin, source, buffer));
     buffer
 }

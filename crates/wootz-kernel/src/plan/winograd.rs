@@ -71,8 +71,8 @@ pub struct Winograd {
     pub sliding: [usize; 2],
 }
 
-/// Rows that a weight must serve for its products to take as long as fetching it from memory.
-const ROWS_PER_FETCH: f64 = 24.0;
+/// Rows that a weight must serve for its products to hide the time of fetching it.
+const ROWS_PER_FETCH: f64 = 12.0;
 /// Vector operations that one point of one channel costs to transform, loads and stores included.
 const TRANSFORM_COST: f64 = 12.0;
 

@@ -66,9 +66,7 @@ impl Printer<'_> {
             Inst::Iota => sequence(ty, 0),
             Inst::Weights => {
                 self.declarations.insert("@wootz_weights = external hidden constant [0 x i8], align 64".into());
-                // A large offset must be added at run time: folded into the symbol, it would need 32 bits.
-                self.line(format_args!("{name} = call ptr asm \"\", \"=r,0\"(ptr @wootz_weights)"));
-                return;
+                "@wootz_weights".into()
             }
             Inst::Address(ref function) => {
                 self.used.insert(function.clone());
@@ -92,6 +90,7 @@ impl Printer<'_> {
     fn expression(&mut self, name: &str, ty: Ty, inst: &Inst) -> String {
         let result = type_text(ty);
         match *inst {
+            Inst::Opaque(a) => format!("call ptr asm \"\", \"=r,0\"({})", self.typed(a)),
             Inst::Splat(a) => {
                 self.line(format_args!("{name}.0 = insertelement {result} poison, {}, i32 0", self.typed(a)));
                 format!("shufflevector {result} {name}.0, {result} poison, <{} x i32> zeroinitializer", ty.lanes)
