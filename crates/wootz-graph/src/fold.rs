@@ -27,7 +27,8 @@ impl Node {
             _ => false,
         };
         let in_op = match &self.op {
-            Op::Input | Op::Constant(_) | Op::Reduce(..) | Op::Concat(_) => false,
+            Op::Input | Op::Constant(_) | Op::Reduce(..) | Op::Concat(_) | Op::Result(_) => false,
+            Op::External { results, .. } => results.iter().flat_map(|ty| &ty.shape).any(is_symbolic),
             Op::Dims(dims) | Op::View(dims) => dims.iter().any(is_symbolic),
             Op::Map(formula) | Op::Indexed { formula, .. } => formula.steps().iter().any(|(step, _)| in_step(step)),
             Op::Contraction { operands, .. } => operands.iter().flat_map(|access| &access.index).any(is_symbolic),

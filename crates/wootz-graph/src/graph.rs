@@ -122,6 +122,16 @@ pub enum Op {
         /// The failure's text, in three pieces: the index goes in the first gap, the extent in the second.
         text: Vec<String>,
     },
+    /// Calls a function that the host supplies, which must depend on its operands alone.
+    /// The node itself is an empty tensor, that only [`Op::Result`] uses.
+    External {
+        /// The function's name in the registry.
+        name: String,
+        /// The types of the tensors that it writes.
+        results: Vec<Type>,
+    },
+    /// One of the results of the call that is its operand.
+    Result(usize),
 }
 
 /// One primitive applied to earlier values.

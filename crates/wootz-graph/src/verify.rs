@@ -106,6 +106,14 @@ impl Graph {
                 self.verify_dims([extent], &[])?;
                 Type { dtype: DType::I64, shape: indices.shape.clone() }
             }
+            (Op::External { results, .. }, _) => {
+                results.iter().try_for_each(|ty| self.verify_sizes(ty))?;
+                Type { dtype: DType::Bool, shape: vec![Dim::ZERO] }
+            }
+            (&Op::Result(number), [_]) => match &self[node.operands[0]].op {
+                Op::External { results, .. } if number < results.len() => results[number].clone(),
+                _ => return Err(format!("its operand is not a call with a result {number}")),
+            },
             _ => return Err(format!("the primitive does not take {} operands", operands.len())),
         };
         ensure!(inferred == node.ty, "it gives {}, not {}", self.type_text(&inferred), self.type_text(&node.ty));

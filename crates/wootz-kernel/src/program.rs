@@ -21,6 +21,8 @@ pub struct Program {
     pub weights: Vec<Weight>,
     /// The ways in which a run can fail. Generated code refers to them by position.
     pub failures: Vec<Failure>,
+    /// The names of the functions that the host must supply. Generated code refers to them by position.
+    pub externals: Vec<String>,
     /// A line for each kernel launch, for people to read.
     pub schedule: Vec<String>,
 }

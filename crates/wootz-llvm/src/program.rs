@@ -91,7 +91,7 @@ fn describe(program: &Program) -> Descriptor {
         inputs: signature.inputs.iter().map(port).collect(),
         outputs: signature.outputs.iter().map(port).collect(),
         weights: program.weights.iter().map(weight).collect(),
-        externals: vec![],
+        externals: program.externals.clone(),
         messages: program.failures.iter().map(message).collect(),
     }
 }

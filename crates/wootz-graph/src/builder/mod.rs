@@ -225,6 +225,18 @@ impl Builder {
         self.push(Op::CheckedIndex { extent, text }, vec![indices], DType::I64, self.shape(indices))
     }
 
+    /// Calls the host's function `name` when the model runs, to compute tensors of the types `results`.
+    pub fn call_external(&mut self, name: &str, operands: &[ValueId], results: &[Type]) -> Result<Vec<ValueId>> {
+        for &size in results.iter().flat_map(|ty| &ty.shape) {
+            self.require_at_least(size, Dim::ZERO, &format!("a result of {name:?} would have a negative size"))?;
+        }
+        let op = Op::External { name: name.into(), results: results.into() };
+        let call = self.push(op, operands.into(), DType::Bool, vec![Dim::ZERO])?;
+        let result =
+            |(number, ty): (usize, &Type)| self.push(Op::Result(number), vec![call], ty.dtype, ty.shape.clone());
+        results.iter().enumerate().map(result).collect()
+    }
+
     /// The quoted names of the inputs whose data reaches `value`.
     fn inputs_behind(&self, value: ValueId) -> Vec<String> {
         let (mut reached, mut pending) = (HashSet::from([value]), vec![value]);

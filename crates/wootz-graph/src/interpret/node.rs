@@ -21,6 +21,8 @@ fn compute(node: &Node, operands: &[&Tensor], symbols: &[i64]) -> Result<Tensor>
     match &node.op {
         Op::Input => unreachable!("inputs are bound, not computed"),
         Op::Constant(tensor) => Ok(tensor.clone()),
+        Op::External { name, .. } => Err(Error(format!("only a compiled model can call {name:?}"))),
+        Op::Result(_) => unreachable!("the call has failed already"),
         Op::Dims(dims) => {
             let element = |dim: &Dim| Scalar::from_i128(result.dtype, dim.evaluate(symbols, &[]).into());
             Tensor::from_scalars(result.dtype, result.shape, dims.iter().map(element))

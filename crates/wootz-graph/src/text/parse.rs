@@ -121,6 +121,13 @@ impl<'a> Parser<'a> {
             }
             "concat" => Op::Concat(self.after("along", Self::axis)?),
             "indexed" => Op::Indexed { formula: self.formula(&operands)?, reduction: reduce.map(|op| (op, extents)) },
+            "external" => Op::External {
+                name: self.after("calls", Self::string)?,
+                results: self.after("giving", |parser| {
+                    parser.list(|p| Ok(Type { dtype: p.dtype()?, shape: p.list(Self::dim)? }))
+                })?,
+            },
+            "result" => Op::Result(self.after("number", Self::axis)?),
             "checked_index" => Op::CheckedIndex {
                 extent: self.after("within", Self::dim)?,
                 text: self.after("else", |parser| parser.list(Self::string))?,

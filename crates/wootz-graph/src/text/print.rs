@@ -80,6 +80,11 @@ impl Printer<'_> {
                     reduction.as_ref().map(|(op, extents)| format!("{} over {}", keyword(op), self.dims(extents)));
                 vec!["indexed".into(), over.unwrap_or_default(), operands, self.formula(formula, node)]
             }
+            Op::External { name, results } => {
+                let results = list(results.iter().map(|ty| format!("{}{}", ty.dtype, self.dims(&ty.shape))));
+                vec!["external".into(), operands, format!("calls {name:?} giving [{results}]")]
+            }
+            Op::Result(number) => vec![format!("result {operands} number {number}")],
             Op::CheckedIndex { extent, text } => {
                 vec![format!("checked_index {operands} within {} else {text:?}", self.dim(*extent))]
             }

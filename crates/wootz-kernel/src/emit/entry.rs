@@ -12,7 +12,7 @@ use super::integers::Integers;
 use super::scope::LINE;
 use super::{Launch, launch, tile};
 use crate::loops::{Builder, Callee, Function, Inst, Kind, Value};
-use crate::plan::{BufferId, Core, Kernel, Place, Plan, Stage, Workspace};
+use crate::plan::{Buffer, BufferId, Core, Element, Kernel, Place, Plan, Stage, Workspace};
 use crate::{Failure, FailureKind, Options, Program, Signature, Target, Weight};
 
 /// Writes every function of the model.
@@ -27,7 +27,9 @@ pub fn program(graph: &Graph, plan: &Plan, kernels: &[Kernel], target: &Target, 
         let stages = &plan.stages[kernel.stages.clone()];
         let name = format!("wootz_{}_{}", kind_name(stages), names.len());
         let name = names.entry(launch.function.clone()).or_insert_with(|| {
-            functions.push(Function { name: name.clone(), ..launch.function.clone() });
+            if !matches!(stages[0].core, Core::External(_)) {
+                functions.push(Function { name: name.clone(), ..launch.function.clone() });
+            }
             name
         });
         launch.function.name.clone_from(name);
@@ -44,13 +46,22 @@ pub fn program(graph: &Graph, plan: &Plan, kernels: &[Kernel], target: &Target, 
     entry.check_sizes();
     let addresses = entry.obtain_memory(kernels, &launches, &offsets);
     entry.run(kernels, &launches, &addresses, target);
-    let failures = entry.failures;
+    let Entry { failures, externals, .. } = entry;
     functions.push(f.finish("wootz_graph", true));
 
     let ports = |ports: &[Port]| ports.iter().map(|port| (port.name.clone(), graph[port.value].ty.clone())).collect();
     let symbols = graph.symbols.iter().map(|symbol| symbol.name.clone()).collect();
     let signature = Signature { symbols, inputs: ports(&graph.inputs), outputs: ports(&graph.outputs) };
-    Program { target: target.clone(), options: options.clone(), signature, functions, weights, failures, schedule }
+    Program {
+        target: target.clone(),
+        options: options.clone(),
+        signature,
+        functions,
+        weights,
+        failures,
+        externals,
+        schedule,
+    }
 }
 
 /// A word for a kernel's symbol, which is what a profiler shows.
@@ -61,6 +72,7 @@ fn kind_name(stages: &[Stage]) -> &'static str {
         Core::Reduce(..) => (2, "reduce"),
         Core::CheckIndex { .. } => (3, "check"),
         Core::None => (4, "map"),
+        Core::External(_) => (5, "external"),
     };
     stages.iter().map(name).min().expect("a kernel has a stage").1
 }
@@ -93,6 +105,7 @@ struct Entry<'f> {
     symbols: Value<'f>,
     sizes: Integers<'f>,
     failures: Vec<Failure>,
+    externals: Vec<String>,
 }
 
 impl<'f> Entry<'f> {
@@ -105,7 +118,16 @@ impl<'f> Entry<'f> {
             kind: FailureKind::Size,
             text: vec!["the inputs' dimensions are too large: a size overflows".into()],
         };
-        Entry { f, graph, plan, call, symbols, sizes: Integers::checked(symbols, count + 1), failures: vec![overflow] }
+        Entry {
+            f,
+            graph,
+            plan,
+            call,
+            symbols,
+            sizes: Integers::checked(symbols, count + 1),
+            failures: vec![overflow],
+            externals: vec![],
+        }
     }
 
     fn array(&self, values: impl ExactSizeIterator<Item = Value<'f>>) -> Value<'f> {
@@ -193,6 +215,23 @@ impl<'f> Entry<'f> {
         addresses
     }
 
+    fn call_external(&mut self, name: &String, stage: &Stage, addresses: &HashMap<BufferId, Value<'f>>) {
+        let f = self.f;
+        let number = self.externals.iter().position(|known| known == name).unwrap_or_else(|| {
+            self.externals.push(name.clone());
+            self.externals.len() - 1
+        });
+        let record = |element: &Element| {
+            let Buffer { dtype, shape, .. } = &self.plan[element.buffer];
+            let sizes = self.array(shape.iter().map(|&size| self.sizes.value(size)));
+            [addresses[&element.buffer], f.int(*dtype as i64), f.int(shape.len() as i64), sizes]
+        };
+        let records = self.array(stage.loads.iter().flat_map(record).collect::<Vec<_>>().into_iter());
+        let arguments = [self.call, f.int(number as i64), records, f.int(stage.loads.len() as i64)];
+        let status = f.call(Callee::External("wootz_external"), &arguments, Kind::I32.times(1));
+        f.if_then(!status.equal(0), || f.return_status(-1));
+    }
+
     fn run(
         &mut self,
         kernels: &[Kernel],
@@ -218,6 +257,8 @@ impl<'f> Entry<'f> {
                     let result = f.call(Callee::Generated(name), &[arguments, f.int(0), items, report], status);
                     f.if_then(!result.equal(0), || self.fail(self.failures.len() - 1, report));
                 });
+            } else if let Core::External(name) = &stages[0].core {
+                self.call_external(name, &stages[0], addresses);
             } else {
                 let cycles = estimates.value(stages.iter().map(|stage| stage.cycles(target.lanes)).sum());
                 let function = f.pure(Inst::Address(name), Kind::Ptr.times(1));

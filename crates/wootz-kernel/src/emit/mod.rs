@@ -126,6 +126,8 @@ fn stage<'f>(scope: &Scope<'f>, site: &Site, share: Share<'f>) -> Dim {
             Some(winograd) => winograd::emit(scope, site, share, product, winograd),
             None => product::emit(scope, site, share, product),
         },
+        // The entry function makes the call itself.
+        Core::External(_) => Dim::ZERO,
         Core::Contraction(_) => unreachable!("the layout replaces every contraction"),
     }
 }

@@ -4,10 +4,12 @@
 //! position, no more often than it has elements. A reduction or contraction that a nest reads exactly
 //! once per element becomes that nest's core, and the rest of the nest becomes its epilogue.
 
-use wootz_graph::index::{self, axes, compose, flatten, volume};
-use wootz_graph::{Dim, Graph, Index, Node, Op, Step, ValueId};
+use std::collections::HashMap;
 
-use super::{BufferId, Element, Place, Plan, inline};
+use wootz_graph::index::{self, axes, compose, flatten, volume};
+use wootz_graph::{Dim, Graph, Index, Node, Op, Step, Type, ValueId};
+
+use super::{BufferId, Element, Place, Plan, Stage, inline};
 use crate::Weight;
 
 /// Longer formulas are cut, as LLVM's time grows faster than their length.
@@ -45,20 +47,34 @@ struct Fusion<'g> {
     demands: Vec<Demand>,
     buffers: Vec<Option<BufferId>>,
     nests: Vec<Nest>,
+    /// The buffers of external calls' results, by call and number.
+    results: HashMap<(ValueId, usize), BufferId>,
+    /// The stages of external calls, which stand in for their nests.
+    calls: HashMap<ValueId, Stage>,
 }
 
 /// Makes the stages of `graph`. Their buffers have no layout yet.
 pub fn fuse(graph: &Graph) -> Plan {
     let count = graph.nodes.len();
     let (demands, buffers) = (vec![Demand::None; count], vec![None; count]);
-    let mut fusion = Fusion { graph, plan: Plan::default(), demands, buffers, nests: vec![] };
+    let mut fusion = Fusion {
+        graph,
+        plan: Plan::default(),
+        demands,
+        buffers,
+        nests: vec![],
+        results: HashMap::new(),
+        calls: HashMap::new(),
+    };
     fusion.bind_ports();
     for value in graph.values().rev() {
         fusion.place(value);
     }
-    let Fusion { mut plan, buffers, nests, .. } = fusion;
+    let Fusion { mut plan, buffers, nests, mut calls, .. } = fusion;
     let stored = nests.iter().rev().filter(|nest| nest.store.is_some());
-    plan.stages = stored.map(|nest| inline::stage(graph, &buffers, &nests, nest)).collect();
+    plan.stages = stored
+        .map(|nest| calls.remove(&nest.root).unwrap_or_else(|| inline::stage(graph, &buffers, &nests, nest)))
+        .collect();
     plan
 }
 
@@ -118,9 +134,52 @@ impl Fusion<'_> {
                 self.demand(node.operands[0], Demand::Once(nest, compose(index, &at)));
             }
             (Op::View(_), Demand::Stored) => self.demand(node.operands[0], Demand::Stored),
+            (&Op::Result(number), _) => {
+                let buffer = self.buffers[value.number()].unwrap_or_else(|| self.add_row_major(&node.ty));
+                self.buffers[value.number()] = Some(buffer);
+                self.results.insert((node.operands[0], number), buffer);
+                self.demand(node.operands[0], Demand::Stored);
+            }
+            (Op::External { name, results }, _) => self.call(value, name, results),
             (_, Demand::Once(nest, at)) if self.try_fuse(value, nest, &at) => {}
             _ => self.store(value),
         }
+    }
+
+    fn add_row_major(&mut self, ty: &Type) -> BufferId {
+        let buffer = self.plan.add_buffer(ty.dtype, &ty.shape, Place::Workspace);
+        self.plan[buffer].set_row_major();
+        buffer
+    }
+
+    /// Places an external call, whose tensors must all be row-major.
+    fn call(&mut self, value: ValueId, name: &str, results: &[Type]) {
+        let node = &self.graph[value];
+        let token = self.add_row_major(&node.ty);
+        self.add_nest(value, Some(Element { buffer: token, index: axes(&node.ty.shape), guards: vec![] }), true);
+        let mut tensors = Vec::new();
+        for &operand in &node.operands {
+            let Node { op, ty, .. } = &self.graph[operand];
+            let buffer = match op {
+                Op::Input => self.buffers[operand.number()].expect("inputs are bound first"),
+                Op::Constant(tensor) => {
+                    let weight = Weight::new(&self.graph[operand].origin, tensor.clone());
+                    let buffer = self.add_buffer(operand, Place::Weight(weight));
+                    self.plan[buffer].set_row_major();
+                    buffer
+                }
+                _ => {
+                    let buffer = self.add_row_major(ty);
+                    self.add_copy(operand, buffer, axes(&ty.shape));
+                    buffer
+                }
+            };
+            tensors.push(buffer);
+        }
+        for (number, ty) in results.iter().enumerate() {
+            tensors.push(self.results.remove(&(value, number)).unwrap_or_else(|| self.add_row_major(ty)));
+        }
+        self.calls.insert(value, Stage::call(&self.plan, &node.origin, name, &tensors, token));
     }
 
     fn try_fuse(&mut self, value: ValueId, nest: usize, at: &[Dim]) -> bool {

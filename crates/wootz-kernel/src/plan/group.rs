@@ -4,7 +4,6 @@
 //! the model spells it. Invariant: within a kernel, an iteration of the shared loops reads only what
 //! the same iteration wrote, so iterations may run on any thread and in any order.
 
-use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::ops::Range;
 
@@ -32,7 +31,7 @@ impl Stage {
         let moving = (0..self.shape.len()).filter(|&var| self.shape[var] != Dim::ONE);
         match &self.core {
             Core::Product(product) => moving.take_while(|var| product.batch.contains(var)).collect(),
-            Core::CheckIndex { .. } => vec![],
+            Core::CheckIndex { .. } | Core::External(_) => vec![],
             // A variable that moves along the memory of the main operand has to stay inside, for vectors.
             core => {
                 let is_reduction = matches!(core, Core::Reduce(..));
@@ -67,9 +66,9 @@ pub fn group(plan: &mut Plan, target: &Target) -> Vec<Kernel> {
         for (id, shared) in private {
             let buffer = &mut plan[id];
             if matches!(buffer.place, Place::Workspace) && shared.len() >= kernel.depth {
-                let mut order: Vec<usize> =
-                    (0..buffer.shape.len()).filter(|a| !shared[..kernel.depth].contains(a)).collect();
-                order.sort_by_key(|&axis| Reverse(typical(buffer.strides()[axis])));
+                // The other axes keep their order, which products have relied on.
+                let mut order = buffer.order.clone();
+                order.retain(|axis| !shared[..kernel.depth].contains(axis));
                 buffer.set_order(&order);
                 buffer.place = Place::Scratch;
             }

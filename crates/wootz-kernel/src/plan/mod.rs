@@ -41,6 +41,8 @@ pub struct Buffer {
     /// In elements. `None` until the layout is chosen.
     pub strides: Option<Vec<Dim>>,
     pub place: Place,
+    /// The axes that have strides, outermost first.
+    order: Vec<usize>,
     /// An axis whose stride is rounded up to an odd number of cache lines.
     spaced_axis: Option<usize>,
     /// The room that the layout takes.
@@ -102,16 +104,25 @@ pub enum Core {
         extent: Dim,
         text: Vec<String>,
     },
+    /// Calls the host's function of this name. The loads stand for its whole operands and results.
+    External(String),
 }
 
 impl Plan {
     /// Adds a buffer. Inputs and outputs are row-major; the layout of the rest is chosen later.
     fn add_buffer(&mut self, dtype: DType, shape: &[Dim], place: Place) -> BufferId {
         let is_fixed = matches!(place, Place::Input(_) | Place::Output(_));
-        let mut buffer =
-            Buffer { dtype, shape: shape.into(), strides: None, place, spaced_axis: None, elements: Dim::ZERO };
+        let mut buffer = Buffer {
+            dtype,
+            shape: shape.into(),
+            strides: None,
+            place,
+            order: vec![],
+            spaced_axis: None,
+            elements: Dim::ZERO,
+        };
         if is_fixed {
-            buffer.set_order(&(0..shape.len()).collect::<Vec<_>>());
+            buffer.set_row_major();
         }
         self.buffers.push(buffer);
         BufferId(self.buffers.len() - 1)
@@ -145,6 +156,10 @@ impl Buffer {
         self.elements * self.dtype.size() as i64
     }
 
+    fn set_row_major(&mut self) {
+        self.set_order(&(0..self.shape.len()).collect::<Vec<_>>());
+    }
+
     /// Stores the axes in `order`, outermost first. Axes that it omits get no stride, and no room.
     fn set_order(&mut self, order: &[usize]) {
         let mut strides = vec![Dim::ZERO; self.shape.len()];
@@ -154,7 +169,7 @@ impl Buffer {
             strides[axis] = if is_spaced { product::odd_lines(self.elements) } else { self.elements };
             self.elements = strides[axis] * self.shape[axis];
         }
-        self.strides = Some(strides);
+        (self.strides, self.order) = (Some(strides), order.into());
         if let Place::Weight(weight) = &mut self.place {
             weight.set_order(order);
         }
@@ -192,6 +207,14 @@ impl Stage {
         }
     }
 
+    /// A stage that calls the host's function `name` on whole `tensors`. `token` is the call's own, empty, value.
+    fn call(plan: &Plan, origin: &str, name: &str, tensors: &[BufferId], token: BufferId) -> Stage {
+        let start =
+            |&buffer: &BufferId| Element { buffer, index: vec![Dim::ZERO; plan[buffer].shape.len()], guards: vec![] };
+        let loads = tensors.iter().map(start).collect();
+        Stage { core: Core::External(name.into()), loads, ..Stage::copy(plan, origin, start(&token), token) }
+    }
+
     /// The extent of each variable but the computed ones.
     pub fn var_extents(&self) -> Vec<Dim> {
         [&self.shape[..], &self.extents].concat()
@@ -221,7 +244,10 @@ fn read_or_zero(load: usize, dtype: DType) -> Step {
 
 /// A typical value of `dim`, for choices that affect speed alone.
 pub fn typical(dim: Dim) -> i64 {
-    dim.substitute_symbols(&|_| Dim::fixed(64)).substitute(&vec![Dim::ZERO; var_count(dim)]).constant_term()
+    let dim = dim.substitute(&vec![Dim::ZERO; var_count(dim)]);
+    let guess = dim.substitute_symbols(&|_| Dim::fixed(64)).constant_term();
+    // A size such as `n / 64` is small at this guess, but need not be in use.
+    if dim.as_fixed().is_none() && guess.unsigned_abs() < 16 { 16 } else { guess }
 }
 
 /// How far `address` typically moves when variable `var` does, or 0 if it never moves.

@@ -158,7 +158,7 @@ pub fn odd_lines(elements: Dim) -> Dim {
 fn add_panels(plan: &mut Plan, product: &Product, shape: &[Dim]) -> BufferId {
     let buffer = plan.add_buffer(DType::F32, shape, Place::Workspace);
     plan[buffer].spaced_axis = Some(product.batch.len());
-    plan[buffer].set_order(&(0..shape.len()).collect::<Vec<_>>());
+    plan[buffer].set_row_major();
     buffer
 }
 

@@ -171,6 +171,23 @@ fn products_of_other_types_are_exact_sums() {
 }
 
 #[test]
+fn sizes_that_are_small_for_typical_symbols_keep_their_layout_and_the_tile() {
+    let random = &mut Random(12);
+    let mut b = Builder::default();
+    let n = b.symbol("n");
+    let x = b.input("x", DType::F32, &[8.into(), 16.into(), n]).unwrap();
+    let coarse = [8.into(), n.floor_div(64), 16.into()];
+    let [left, right] = [0, 1].map(|first| b.view(x, &coarse, |at| vec![at[0], at[2], at[1] * 64 + first]).unwrap());
+    let total = b.reduce(Reduce::Sum, left, &[1]).unwrap();
+    let left = b.map([left, total], |[x, total]| x - total * 0.1).unwrap();
+    let [left, wide] = [left, right].map(|x| b.transpose(x, &[0, 2, 1]).unwrap());
+    let gram = matmul(&mut b, left, right);
+    let y = matmul(&mut b, gram, wide);
+    let kernels = check(b, &[y], &[&[3], &[64], &[640]], random);
+    assert_eq!(kernels.last().unwrap(), "product");
+}
+
+#[test]
 fn a_head_of_attention_is_one_kernel() {
     let random = &mut Random(7);
     let mut b = Builder::default();
