@@ -9,7 +9,7 @@ use std::{
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use wootz_graph::DType;
-use wootz_onnx::testing::{Model, f32s, i64s, save_tensor, tensor};
+use wootz_onnx::testing::{DataLocation, Model, StringStringEntryProto, f32s, i64s, save_tensor, tensor};
 
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
 
@@ -202,11 +202,16 @@ fn every_unsupported_operator_is_listed_at_once() {
 #[test]
 fn an_output_never_replaces_what_is_read() {
     let desk = Desk::new();
-    fs::write(desk.path("model.onnx.data"), "weights").unwrap();
+    let mut split = lookup();
+    let table = &mut split.graph.initializer[0];
+    fs::write(desk.path("table.bin"), std::mem::take(&mut table.raw_data)).unwrap();
+    table.data_location = DataLocation::External.into();
+    table.external_data.push(StringStringEntryProto { key: "location".into(), value: "table.bin".into() });
+    split.save(&desk.path("split.onnx"));
     desk.done("run model.onnx ids.pb gain.pb -o data.npz");
     for line in [
         "compile model.onnx -o ./model.onnx",
-        "compile model.onnx -o model.onnx.data",
+        "compile split.onnx -o table.bin",
         "compile model.onnx --emit graph -o model.onnx",
         "compile model.onnx --const gain=gain.pb -o gain.pb",
         "run model.onnx ids.pb gain.pb -o model.onnx",

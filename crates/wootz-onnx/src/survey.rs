@@ -1,6 +1,6 @@
 //! Describes a model without importing it, so a model that cannot be compiled is described too.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 use std::path::Path;
 
@@ -9,7 +9,7 @@ use wootz_graph::{Error, Result};
 use crate::declared::{self, Declared};
 use crate::file::{ModelFile, STANDARD_DOMAIN, domain};
 use crate::proto::{NodeProto, TensorProto};
-use crate::{node, ops, tensor};
+use crate::{ImportOptions, node, ops, tensor};
 
 /// How many nodes a refusal names for each operator.
 const NODES_NAMED: usize = 3;
@@ -34,6 +34,8 @@ pub struct Survey {
     pub weight_elements: u64,
     /// The size of their data.
     pub weight_bytes: u64,
+    /// The files that hold external data, relative to the model's folder, each once.
+    pub external_files: Vec<String>,
     /// The nodes whose operator cannot be imported, in the file's order.
     pub unsupported: Vec<Unsupported>,
 }
@@ -54,6 +56,11 @@ pub struct Unsupported {
 
 /// Describes the ONNX model at `path`.
 pub fn survey(path: &Path) -> Result<Survey> {
+    survey_with(path, &ImportOptions::default())
+}
+
+/// As [`survey`], counting the custom operators of `options` as supported.
+pub fn survey_with(path: &Path, options: &ImportOptions) -> Result<Survey> {
     let model = ModelFile::open(path)?;
     let (graph, mut operators) = (&model.graph, BTreeMap::new());
     for node in &graph.node {
@@ -64,14 +71,18 @@ pub fn survey(path: &Path) -> Result<Survey> {
         |weight: &TensorProto| weight.dims.iter().map(|&size| size.max(0) as u64).fold(1, u64::saturating_mul);
     let bytes =
         |weight: &TensorProto| elements(weight).saturating_mul(tensor::describe(weight.data_type.into()).1).div_ceil(8);
+    let in_nodes = graph.node.iter().flat_map(|node| &node.attribute).filter_map(|attribute| attribute.t.as_deref());
+    let entries = graph.initializer.iter().chain(in_nodes).flat_map(|tensor| &tensor.external_data);
+    let files: BTreeSet<&String> = entries.filter(|entry| entry.key == "location").map(|entry| &entry.value).collect();
     Ok(Survey {
+        external_files: files.into_iter().cloned().collect(),
         inputs: declared::inputs(graph).into_iter().filter(|input| !weights.contains(&input.name[..])).collect(),
         outputs: declared::outputs(graph),
         operators: operators.into_iter().collect(),
         weight_count: graph.initializer.len(),
         weight_elements: graph.initializer.iter().map(elements).fold(0, u64::saturating_add),
         weight_bytes: graph.initializer.iter().map(bytes).fold(0, u64::saturating_add),
-        unsupported: unsupported(&model),
+        unsupported: unsupported(&model, options),
         producer: model.producer,
         opsets: model.opsets,
     })
@@ -84,13 +95,13 @@ fn full_name(node: &NodeProto) -> String {
     }
 }
 
-pub(crate) fn unsupported(model: &ModelFile) -> Vec<Unsupported> {
+pub(crate) fn unsupported(model: &ModelFile, options: &ImportOptions) -> Vec<Unsupported> {
     let judge = |node: &NodeProto| {
         let opset = model.opset(node);
         let reason = ops::find(node, opset).err()?;
         Some(Unsupported { node: node::name(node).into(), op_type: full_name(node), opset, reason })
     };
-    model.graph.node.iter().filter_map(judge).collect()
+    model.graph.node.iter().filter(|node| options.custom_for(node).is_none()).filter_map(judge).collect()
 }
 
 /// One error for all of `nodes`, with a line for each operator.

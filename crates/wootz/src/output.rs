@@ -3,7 +3,6 @@
 //! Only a regular file is ever replaced, never one that the job reads, and never by a partial result.
 
 use std::{
-    ffi::OsString,
     fmt::Display,
     fs::{self, File, Permissions},
     io,
@@ -55,10 +54,10 @@ impl Destination {
     }
 }
 
-/// A model's file, and those in which exporters put its external data.
+/// A model's file, and those that hold its external data. What is not a readable model has none.
 pub fn model_files(model: &Path) -> Vec<PathBuf> {
-    let with = |suffix: &str| [model.as_os_str(), suffix.as_ref()].into_iter().collect::<OsString>().into();
-    ["", ".data", "_data"].map(with).into()
+    let external = wootz_onnx::survey(model).map_or(vec![], |survey| survey.external_files);
+    external.iter().map(|file| folder_of(model).join(file)).chain([model.into()]).collect()
 }
 
 fn folder_of(path: &Path) -> &Path {
