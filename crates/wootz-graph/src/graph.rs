@@ -193,6 +193,15 @@ pub struct Port {
     pub value: ValueId,
 }
 
+/// What an input means when the caller gives it no value.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Absence {
+    /// It has this value.
+    Default(Tensor),
+    /// The next input, a bool, is false, and the model makes no use of this one's elements.
+    Flagged,
+}
+
 /// A whole model.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Graph {
@@ -200,6 +209,8 @@ pub struct Graph {
     pub nodes: Vec<Node>,
     /// Each of their dimensions is a constant or one symbol.
     pub inputs: Vec<Port>,
+    /// The inputs that need no value, by position.
+    pub absences: std::collections::BTreeMap<usize, Absence>,
     /// The results, in order.
     pub outputs: Vec<Port>,
     /// Each appears in the shape of some input.

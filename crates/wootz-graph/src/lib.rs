@@ -21,7 +21,7 @@ pub use dim::{Atom, Dim, Term};
 pub use error::{Error, Result};
 pub use expr::{Expr, Position};
 pub use formula::{Binary, Formula, Index, Read, Step, StepId, Unary};
-pub use graph::{Access, Check, Graph, Message, Node, Op, Port, Reduce, Symbol, Type, ValueId};
+pub use graph::{Absence, Access, Check, Graph, Message, Node, Op, Port, Reduce, Symbol, Type, ValueId};
 pub use interpret::interpret;
 pub use optimize::optimize;
 pub use tensor::{Scalar, Tensor};

@@ -7,10 +7,12 @@ mod emit;
 pub mod loops;
 mod plan;
 mod program;
+mod signature;
 mod target;
 mod weight;
 
-pub use program::{Failure, FailureKind, Program, Signature};
+pub use program::{Failure, FailureKind, Program};
+pub use signature::{Argument, Signature};
 pub use target::Target;
 pub use weight::Weight;
 pub use wootz_graph::Error;

@@ -2,10 +2,8 @@
 
 use std::fmt;
 
-use wootz_graph::{Dim, Type};
-
 use crate::loops::Function;
-use crate::{Options, Target, Weight};
+use crate::{Options, Signature, Target, Weight};
 
 /// A compiled model, before it becomes machine code.
 pub struct Program {
@@ -25,23 +23,6 @@ pub struct Program {
     pub externals: Vec<String>,
     /// A line for each kernel launch, for people to read.
     pub schedule: Vec<String>,
-}
-
-/// What a model takes and gives.
-pub struct Signature {
-    /// The names of the symbols.
-    pub symbols: Vec<String>,
-    /// Each dimension is a constant or one symbol.
-    pub inputs: Vec<(String, Type)>,
-    /// Dimensions are any functions of the symbols.
-    pub outputs: Vec<(String, Type)>,
-}
-
-impl Signature {
-    /// A dimension in the model's own names.
-    pub fn dim_text(&self, dim: Dim) -> String {
-        dim.text(&|id| self.symbols[id as usize].clone())
-    }
 }
 
 /// The text of an error. A number goes between each two pieces.

@@ -20,6 +20,8 @@ pub struct Declared {
     pub name: String,
     /// The element type, such as `f32` or `string`; `sequence`, `map`, `optional` or `unknown` if it is no tensor.
     pub element: String,
+    /// Whether it is of optional type, and so may hold no tensor.
+    pub optional: bool,
     /// The dimensions, unless even their number is unknown.
     pub shape: Option<Vec<DeclaredDim>>,
 }
@@ -50,7 +52,8 @@ impl Declared {
     }
 
     fn new(info: &ValueInfoProto, mut name_axis: impl FnMut(usize) -> String) -> Declared {
-        let element = match &info.r#type {
+        let (content, optional) = content(info);
+        let element = match content {
             Some(TypeProto { tensor_type: Some(tensor), .. }) => describe(tensor.elem_type.into()).0,
             Some(TypeProto { sequence_type: Some(_), .. }) => "sequence".into(),
             Some(TypeProto { map_type: Some(_), .. }) => "map".into(),
@@ -63,12 +66,20 @@ impl Declared {
             _ => DeclaredDim::Named(dim.dim_param.clone()),
         };
         let shape = dimensions(info).map(|dims| dims.iter().enumerate().map(dim).collect());
-        Declared { name: info.name.clone(), element, shape }
+        Declared { name: info.name.clone(), element, optional, shape }
+    }
+}
+
+/// The type of what `info` holds, and whether holding it is optional.
+fn content(info: &ValueInfoProto) -> (Option<&TypeProto>, bool) {
+    match &info.r#type {
+        Some(TypeProto { optional_type: Some(optional), .. }) => (optional.elem_type.as_ref(), true),
+        plain => (plain.as_ref(), false),
     }
 }
 
 fn dimensions(info: &ValueInfoProto) -> Option<&[Dimension]> {
-    Some(&info.r#type.as_ref()?.tensor_type.as_ref()?.shape.as_ref()?.dim)
+    Some(&content(info).0?.tensor_type.as_ref()?.shape.as_ref()?.dim)
 }
 
 /// Every input of `graph`, those with an initializer included.

@@ -38,6 +38,24 @@ pub struct TensorInfo {
     pub dtype: DType,
     /// The dimensions, outermost first.
     pub shape: Vec<Dimension>,
+    /// For an input that may be left without a value: the row-major weight that then stands in.
+    pub default: Option<usize>,
+    /// Whether the model can do without this input. The next input then says whether it has a value.
+    pub optional: bool,
+    /// Whether this is the bool that tells the model if the input before it has a value.
+    pub presence: bool,
+    /// Whether this input is a string of bytes that only external functions read.
+    pub opaque: bool,
+    /// The inputs whose memory this output may share.
+    pub aliases: Vec<usize>,
+}
+
+impl TensorInfo {
+    /// A tensor that always has a value of its own.
+    pub fn new(name: impl Into<String>, dtype: DType, shape: Vec<Dimension>) -> Self {
+        let (name, aliases) = (name.into(), Vec::new());
+        Self { name, dtype, shape, default: None, optional: false, presence: false, opaque: false, aliases }
+    }
 }
 
 /// One dimension of an input or output.
@@ -54,7 +72,7 @@ pub enum Dimension {
 /// A constant in the weights section.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct WeightInfo {
-    /// The name in the model.
+    /// The name in the model, with `#2`, `#3` and so on after it where several weights would share it.
     pub name: String,
     /// The element type.
     pub dtype: DType,
@@ -102,7 +120,7 @@ impl Descriptor {
         decode_root(root).filter(Self::is_consistent).ok_or(DescriptorError::Damaged)
     }
 
-    /// Whether the inputs bind every symbol, and no dimension needs anything else before the run.
+    /// Whether the inputs bind every symbol, no dimension needs anything else, and every index refers to something.
     pub fn is_consistent(&self) -> bool {
         let mut bound = alloc::vec![false; self.symbols.len()];
         for dimension in self.inputs.iter().flat_map(|input| &input.shape) {
@@ -113,7 +131,13 @@ impl Descriptor {
             }
         }
         let unknown = |dimension: &Dimension| matches!(*dimension, Dimension::Symbol(index) if index >= bound.len());
-        !bound.contains(&false) && !self.outputs.iter().flat_map(|output| &output.shape).any(unknown)
+        let is_followed = |(index, input): (usize, &TensorInfo)| {
+            input.optional == self.inputs.get(index + 1).is_some_and(|next| next.presence)
+        };
+        let refers_within = self.inputs.iter().enumerate().all(is_followed)
+            && self.inputs.iter().flat_map(|input| input.default).all(|weight| weight < self.weights.len())
+            && self.outputs.iter().flat_map(|output| &output.aliases).all(|&input| input < self.inputs.len());
+        refers_within && !bound.contains(&false) && !self.outputs.iter().flat_map(|output| &output.shape).any(unknown)
     }
 }
 
@@ -138,7 +162,10 @@ fn encode_tensor(tensor: &TensorInfo) -> Vec<u8> {
         Dimension::Symbol(index) => [&[1][..], &(*index as u64).to_le_bytes()].concat(),
         Dimension::Computed(text) => [&[2], text.as_bytes()].concat(),
     });
-    list(&[tensor.name.as_bytes(), &[tensor.dtype as u8], &shape])
+    let flags = u8::from(tensor.optional) | u8::from(tensor.presence) << 1 | u8::from(tensor.opaque) << 2;
+    let numbers = |numbers: &[usize]| list_of(numbers, |&number| (number as u64).to_le_bytes());
+    let (default, aliases) = (numbers(tensor.default.as_slice()), numbers(&tensor.aliases));
+    list(&[tensor.name.as_bytes(), &[tensor.dtype as u8], &shape, &[flags], &default, &aliases])
 }
 
 fn encode_weight(weight: &WeightInfo) -> Vec<u8> {
@@ -184,7 +211,8 @@ fn decode_root(root: Item<'_>) -> Option<Descriptor> {
 }
 
 fn decode_tensor(tensor: Item<'_>) -> Option<TensorInfo> {
-    let [name, dtype, shape] = fields(tensor)?;
+    let [name, dtype, shape, Item(&[flags]), default, aliases] = fields(tensor)? else { return None };
+    let numbers = |list| decode_list(list, |number| usize::try_from(number.number()?).ok());
     let shape = decode_list(shape, |dimension| {
         Some(match dimension.dimension()? {
             DimensionView::Fixed(size) => Dimension::Fixed(size),
@@ -192,7 +220,9 @@ fn decode_tensor(tensor: Item<'_>) -> Option<TensorInfo> {
             DimensionView::Computed(text) => Dimension::Computed(text.into()),
         })
     })?;
-    Some(TensorInfo { name: decode_text(name)?, dtype: dtype.dtype()?, shape })
+    let [optional, presence, opaque] = [1, 2, 4].map(|bit| flags & bit != 0);
+    let (name, default, aliases) = (decode_text(name)?, numbers(default)?.first().copied(), numbers(aliases)?);
+    Some(TensorInfo { name, dtype: dtype.dtype()?, shape, default, optional, presence, opaque, aliases })
 }
 
 fn decode_weight(weight: Item<'_>) -> Option<WeightInfo> {
@@ -227,8 +257,8 @@ mod tests {
             target: "x86-64-v3".into(),
             strict_math: true,
             symbols: vec!["größe".into()],
-            inputs: vec![TensorInfo { name: "a\0b".into(), dtype: DType::BF16, shape }],
-            outputs: vec![TensorInfo { name: String::new(), dtype: DType::U64, shape: computed }],
+            inputs: vec![TensorInfo { default: Some(0), opaque: true, ..TensorInfo::new("a\0b", DType::BF16, shape) }],
+            outputs: vec![TensorInfo { aliases: vec![0], ..TensorInfo::new("", DType::U64, computed) }],
             weights: DType::ALL.iter().map(weight).collect(),
             externals: vec!["demo.add".into()],
             messages: vec![Message { kind: FailureKind::IndexError, pieces: vec!["index ".into(), "".into()] }],
@@ -266,8 +296,8 @@ mod tests {
 
     #[test]
     fn items_added_at_the_end_are_ignored() {
-        let tensor = list(&[&b"y"[..], &[DType::F32 as u8], &list(&[[0u8; 9]]), b"later"]);
-        let expected = TensorInfo { name: "y".into(), dtype: DType::F32, shape: vec![Dimension::Fixed(0)] };
+        let tensor = list(&[&b"y"[..], &[DType::F32 as u8], &list(&[[0u8; 9]]), &[0], &[0; 4], &[0; 4], b"later"]);
+        let expected = TensorInfo::new("y", DType::F32, vec![Dimension::Fixed(0)]);
         assert_eq!(decode_tensor(Item(&tensor)), Some(expected));
     }
 

@@ -123,6 +123,11 @@ impl<'a> DescriptorView<'a> {
         self.0.get(6).count()
     }
 
+    /// The name of a function that the host has to supply.
+    pub fn external(self, index: usize) -> &'a str {
+        self.0.get(6).get(index).text().unwrap_or("")
+    }
+
     /// A failure message.
     pub fn message(self, index: usize) -> Option<MessageView<'a>> {
         self.0.get(7).try_get(index).map(MessageView)

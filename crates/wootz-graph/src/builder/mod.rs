@@ -12,7 +12,8 @@ use std::collections::HashSet;
 
 use crate::index::axes;
 use crate::{
-    Access, DType, Dim, Error, Expr, Graph, Node, Op, Port, Reduce, Result, Scalar, Symbol, Tensor, Type, ValueId,
+    Absence, Access, DType, Dim, Error, Expr, Graph, Node, Op, Port, Reduce, Result, Scalar, Symbol, Tensor, Type,
+    ValueId,
 };
 
 /// A graph under construction.
@@ -78,6 +79,23 @@ impl Builder {
         let value = self.push(Op::Input, vec![], dtype, shape.to_vec())?;
         self.graph.inputs.push(Port { name: name.into(), value });
         Ok(value)
+    }
+
+    /// Lets the caller leave the last input without a value.
+    pub fn allow_absence(&mut self, absence: Absence) -> Result<()> {
+        let position = self.graph.inputs.len() - 1;
+        if absence == Absence::Flagged {
+            self.input(&format!("{} is present", self.graph.inputs[position].name), DType::Bool, &[])?;
+        }
+        self.graph.absences.insert(position, absence);
+        Ok(())
+    }
+
+    /// The name of `value` and the bool that says whether it is present, if it is an input with such a flag.
+    pub fn presence(&self, value: ValueId) -> Option<(&str, ValueId)> {
+        let inputs = &self.graph.inputs;
+        let is_it = |&(&at, absence): &(&usize, &Absence)| inputs[at].value == value && *absence == Absence::Flagged;
+        self.graph.absences.iter().find(is_it).map(|(&at, _)| (&inputs[at].name[..], inputs[at + 1].value))
     }
 
     /// Makes `value` the next output.
@@ -223,6 +241,14 @@ impl Builder {
         let text =
             vec![self.error("index ").0, format!("{source} is out of range for an axis of size "), String::new()];
         self.push(Op::CheckedIndex { extent, text }, vec![indices], DType::I64, self.shape(indices))
+    }
+
+    /// `x`, in a run in which the bool `condition` is true. Any other run that needs it fails, saying `what`.
+    pub fn provided(&mut self, x: ValueId, condition: ValueId, what: &str) -> Result<ValueId> {
+        let missing = self.map([condition], |[holds]| (!holds).cast(DType::I64))?;
+        let text = vec![self.error(format!("{what} (")).0, " of ".into(), " missing)".into()];
+        let zero = self.push(Op::CheckedIndex { extent: Dim::ONE, text }, vec![missing], DType::I64, vec![])?;
+        self.map([x, zero], |[x, zero]| zero.equal(0.0).select(x, 0.0))
     }
 
     /// Calls the host's function `name` when the model runs, to compute tensors of the types `results`.

@@ -6,7 +6,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use wootz_graph::{Dim, Graph, Port};
+use wootz_graph::{Absence, Dim, Graph, Port};
 
 use super::integers::Integers;
 use super::scope::LINE;
@@ -40,7 +40,7 @@ pub fn program(graph: &Graph, plan: &Plan, kernels: &[Kernel], target: &Target, 
         schedule.push(format!("{name}: {}", stages.iter().map(describe).collect::<Vec<_>>().join(", ")));
     }
 
-    let (weights, offsets) = place_weights(plan, &launches);
+    let (mut weights, offsets) = place_weights(plan, &launches);
     let f = Builder::new(&[Kind::Ptr; 3]);
     let mut entry = Entry::new(&f, graph, plan);
     entry.check_sizes();
@@ -49,9 +49,12 @@ pub fn program(graph: &Graph, plan: &Plan, kernels: &[Kernel], target: &Target, 
     let Entry { failures, externals, .. } = entry;
     functions.push(f.finish("wootz_graph", true));
 
-    let ports = |ports: &[Port]| ports.iter().map(|port| (port.name.clone(), graph[port.value].ty.clone())).collect();
-    let symbols = graph.symbols.iter().map(|symbol| symbol.name.clone()).collect();
-    let signature = Signature { symbols, inputs: ports(&graph.inputs), outputs: ports(&graph.outputs) };
+    let signature = Signature::new(graph, weights.len());
+    for (&position, absence) in &graph.absences {
+        if let Absence::Default(tensor) = absence {
+            append(&mut weights, Weight::new(&graph.inputs[position].name, tensor.clone()));
+        }
+    }
     Program {
         target: target.clone(),
         options: options.clone(),
@@ -79,21 +82,24 @@ fn kind_name(stages: &[Stage]) -> &'static str {
 
 /// Lays the weights out in the order of their first use, storing equal ones once.
 fn place_weights(plan: &Plan, launches: &[Launch]) -> (Vec<Weight>, HashMap<BufferId, u64>) {
-    let (mut weights, mut offsets, mut end) = (Vec::<Weight>::new(), HashMap::new(), 0);
+    let (mut weights, mut offsets) = (Vec::<Weight>::new(), HashMap::new());
     let mut by_source: HashMap<_, Vec<usize>> = HashMap::new();
     for &buffer in launches.iter().flat_map(|launch| &launch.buffers) {
         let Place::Weight(weight) = &plan[buffer].place else { continue };
         let kin = by_source.entry(weight.source()).or_default();
         let number = kin.iter().copied().find(|&number| weights[number].is_stored_like(weight)).unwrap_or_else(|| {
             kin.push(weights.len());
-            weights.push(weight.clone());
-            weights.last_mut().expect("just pushed").offset = end;
-            end = (end + weight.stored_bytes()).next_multiple_of(LINE as u64);
+            append(&mut weights, weight.clone());
             weights.len() - 1
         });
         offsets.insert(buffer, weights[number].offset);
     }
     (weights, offsets)
+}
+
+fn append(weights: &mut Vec<Weight>, mut weight: Weight) {
+    weight.offset = weights.last().map_or(0, |last| (last.offset + last.stored_bytes()).next_multiple_of(LINE as u64));
+    weights.push(weight);
 }
 
 struct Entry<'f> {

@@ -24,7 +24,8 @@ It refuses any other operator or opset, and any attribute, input or output that 
 ## Tensors
 
 - The element types are {types}.
-  There are no strings, 8-bit floats, sub-byte or complex numbers, sparse tensors, sequences, maps or optionals.
+  There are no strings, 8-bit floats, sub-byte or complex numbers, sparse tensors, sequences or maps.
+  An input may be an optional tensor. A bool input then follows it in the signature, to say whether it is present.
 - A tensor has {MAX_RANK} axes at most. Its rank is fixed at compile time; any of its dimensions may be dynamic.
 - Input dimensions with the same name must be equal. One with no name (or `?`, `-1` or `None`) is independent, and is
   called `INPUT_dimAXIS`. Other shapes are inferred: `value_info` and the outputs' declared types are not used.

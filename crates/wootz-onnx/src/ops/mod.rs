@@ -13,6 +13,7 @@ mod elementwise;
 mod gather;
 mod matmul;
 mod normalize;
+mod optional;
 mod pad;
 mod pool;
 mod reduce;
@@ -29,6 +30,9 @@ use crate::proto::NodeProto;
 
 /// The last opset whose changes have been read. A later one could give any operator a new meaning.
 const NEWEST_OPSET: i64 = 29;
+
+/// The operators that accept a value of optional type.
+pub const TAKE_OPTIONALS: [&str; 3] = ["Identity", "OptionalGetElement", "OptionalHasElement"];
 
 /// A row of the table.
 pub struct Operator {

@@ -6,7 +6,7 @@ use super::Function::{Many, One};
 use super::Types::{Any, Bools, Floats, Numbers};
 use super::elementwise::{binary, swapped, unary, variadic};
 use super::{Function, Operator, Types};
-use super::{activation, create, elementwise, gather, matmul, normalize, pad, pool, reduce, shape, slice};
+use super::{activation, create, elementwise, gather, matmul, normalize, optional, pad, pool, reduce, shape, slice};
 
 const fn row(name: &'static str, since: i64, types: Types, function: Function) -> Operator {
     Operator { name, since, types, function, note: "" }
@@ -76,6 +76,8 @@ pub const OPERATORS: &[Operator] = &[
     row("Mul", 7, Numbers, One(|b, node| binary(b, node, Binary::Mul))),
     row("Neg", 6, Numbers, One(|b, node| unary(b, node, Unary::Neg))),
     row("Not", 1, Bools, One(|b, node| unary(b, node, Unary::Not))),
+    row("OptionalGetElement", 15, Any, One(optional::get_element)),
+    row("OptionalHasElement", 15, Any, One(optional::has_element)),
     row("Or", 7, Bools, One(|b, node| binary(b, node, Binary::Or))),
     row("PRelu", 7, Numbers, One(activation::prelu)),
     row("Pad", 2, Any, One(pad::pad)).note("Known: `pads`, `axes`. Negative pads crop before others pad."),
