@@ -1,0 +1,72 @@
+//! What stands between a checked request and whatever runs it, here or in another process.
+
+use super::request::Request;
+use crate::{Descriptor, Error, Status};
+use std::{
+    sync::atomic::{AtomicU32, Ordering::Relaxed},
+    time::Instant,
+};
+
+/// What is wanted of a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Goal {
+    /// The outputs.
+    Run,
+    /// The outputs' shapes. No data is touched, and the outputs' bindings do not count.
+    Shapes,
+}
+
+/// Runs requests in another process, which binds them to an execution of its own and so checks them again.
+pub(crate) trait Remote: Send {
+    /// Records in `shapes` those that it learns, even if it fails. It watches `stop` itself, and once it has returned
+    /// nothing touches the request's memory.
+    fn run(&mut self, request: &Request, goal: Goal, stop: Stop<'_>, shapes: &mut Shapes) -> Result<(), Error>;
+}
+
+/// The reasons to end a run early.
+#[derive(Clone, Copy)]
+pub(crate) struct Stop<'a> {
+    pub deadline: Option<Instant>,
+    /// 0, [`Self::CANCELLED`] or [`Self::EXPIRED`].
+    pub flag: &'a AtomicU32,
+}
+
+impl Stop<'_> {
+    pub const CANCELLED: u32 = 1;
+    pub const EXPIRED: u32 = 2;
+
+    /// Fails, with the error to report, if the run should end.
+    pub fn check(&self) -> Result<(), Error> {
+        let (status, message) = match self.flag.load(Relaxed) {
+            Self::CANCELLED => (Status::CANCELLED, "the run was cancelled"),
+            0 if self.deadline.is_none_or(|deadline| Instant::now() < deadline) => return Ok(()),
+            _ => (Status::DEADLINE_EXCEEDED, "the deadline passed before the run ended"),
+        };
+        Err(Error::Run { status, message: message.into() })
+    }
+}
+
+/// What is known of the outputs' shapes.
+pub(crate) struct Shapes(Vec<(bool, Vec<usize>)>);
+
+impl Shapes {
+    pub(super) fn new(descriptor: &Descriptor) -> Self {
+        Self(descriptor.outputs.iter().map(|info| (false, vec![0; info.shape.len()])).collect())
+    }
+
+    pub fn get(&self, output: usize) -> Option<&[usize]> {
+        let (is_known, shape) = &self.0[output];
+        is_known.then_some(shape)
+    }
+
+    /// Records an output's shape, which has the output's rank.
+    pub fn set(&mut self, output: usize, shape: impl IntoIterator<Item = usize>) {
+        let (is_known, sizes) = &mut self.0[output];
+        sizes.iter_mut().zip(shape).for_each(|(slot, size)| *slot = size);
+        *is_known = true;
+    }
+
+    pub(super) fn forget(&mut self) {
+        self.0.iter_mut().for_each(|(is_known, _)| *is_known = false);
+    }
+}
