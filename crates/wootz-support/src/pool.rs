@@ -218,11 +218,13 @@ fn forget_workers() {
 #[cold]
 fn start_workers(threads: usize) {
     WANTED.store(threads, Relaxed);
-    let mut signals = [0; _];
-    // SAFETY: the pointers are to locals of the right size. Workers inherit the full mask, which leaves the host's
+    let (mut signals, mut blocked) = ([0; _], [u64::MAX; _]);
+    // A fault that is blocked kills the process, and a host may want to survive a truncated mapping.
+    blocked[0] &= !(1 << (sys::SIGBUS - 1));
+    // SAFETY: the pointers are to locals of the right size. Workers inherit the mask, which leaves the host's
     // signals to the host's threads.
     unsafe {
-        sys::pthread_sigmask(sys::SIG_SETMASK, &[u64::MAX; _], &mut signals);
+        sys::pthread_sigmask(sys::SIG_SETMASK, &blocked, &mut signals);
         for (index, seat) in SEATS.iter().enumerate().take(threads).skip(STARTED.load(Relaxed)) {
             seat.bell.value.store(0, Relaxed);
             if sys::pthread_create(seat.thread.as_ptr(), ptr::null(), serve, ptr::without_provenance_mut(index)) != 0 {
