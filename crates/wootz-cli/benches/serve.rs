@@ -62,7 +62,7 @@ fn main() -> Result<()> {
     let in_process = |library: &Library, callers| {
         throughput(callers, turn, || {
             let (mut runner, inputs) = (library.runner(), &inputs);
-            move || drop(runner.run(inputs).expect("these inputs have run before"))
+            move || _ = runner.run(inputs).expect("these inputs have run before")
         })
     };
     let served = || {
