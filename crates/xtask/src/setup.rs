@@ -15,7 +15,7 @@ pub fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).expect("xtask lies in crates/")
 }
 
-fn target() -> PathBuf {
+pub fn target() -> PathBuf {
     let program = env::current_exe().expect("the program knows its own path");
     program.ancestors().nth(2).expect("cargo builds xtask in TARGET/PROFILE/").into()
 }
@@ -53,15 +53,16 @@ fn requirements(purpose: &str) -> PathBuf {
 pub fn python(purpose: &str) -> Result<Command> {
     let interpreter = match env::var_os("WOOTZ_PYTHON") {
         Some(path) => path.into(),
-        None => install(purpose)?,
+        None => install("python", purpose)?,
     };
     let mut command = Command::new(interpreter);
     command.env("ORT_DISABLE_TELEMETRY", "1");
     Ok(command)
 }
 
-fn install(purpose: &str) -> Result<PathBuf> {
-    let home = scratch().join("python");
+/// Adds the packages listed for `purpose` to an environment, and returns its interpreter.
+pub fn install(environment: &str, purpose: &str) -> Result<PathBuf> {
+    let home = scratch().join(environment);
     let interpreter = home.join("bin/python");
     make(&home.join("created.stamp"), &[], || {
         run(Command::new("python3").args(["-m", "venv", "--clear"]).arg(&home)).map_err(|error| {
