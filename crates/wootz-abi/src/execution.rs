@@ -29,4 +29,6 @@ impl Status {
     pub const NOT_YET_KNOWN: Self = Self(27);
     /// A pool could not be made, or its file has become shorter than the pool.
     pub const POOL_ERROR: Self = Self(28);
+    /// A driver's worker process could not be started, or ended during the run.
+    pub const WORKER_ERROR: Self = Self(29);
 }

@@ -4,6 +4,7 @@
 //! holds claims on its regions, so within this process no byte is written while anything else uses it.
 
 pub(crate) mod claims;
+pub(crate) mod weak;
 
 use crate::{Error, Status};
 use claims::{Claim, Extent};
