@@ -5,7 +5,7 @@
 
 use crate::{DLTensor, PackedFunction};
 use core::{
-    ffi::{c_char, c_void},
+    ffi::{CStr, c_char, c_void},
     ptr,
     sync::atomic::AtomicU32,
 };
@@ -46,6 +46,21 @@ impl Status {
     pub const CANCELLED: Self = Self(7);
     /// A bug in wootz.
     pub const INTERNAL_ERROR: Self = Self(8);
+    /// An external function failed with a kind of error that has no status of its own.
+    pub const EXTERNAL_ERROR: Self = Self(9);
+
+    /// The statuses that stand for a kind of error in the packed convention.
+    pub const KINDS: [(Self, &CStr); 4] = [
+        (Self::TYPE_ERROR, c"TypeError"),
+        (Self::VALUE_ERROR, c"ValueError"),
+        (Self::INDEX_ERROR, c"IndexError"),
+        (Self::OUT_OF_MEMORY, c"MemoryError"),
+    ];
+
+    /// The kind of error that a packed call raises for this status.
+    pub fn kind(self) -> &'static CStr {
+        Self::KINDS.iter().find(|(status, _)| *status == self).map_or(c"RuntimeError", |(_, kind)| kind)
+    }
 }
 
 /// What a run may use. The library supplies whatever is left zero.
@@ -70,7 +85,7 @@ pub struct Context {
     pub threads: u64,
     /// The run stops soon after this becomes nonzero.
     pub cancel: *const AtomicU32,
-    /// One function for each external that the descriptor lists, in its order.
+    /// Where the functions that the descriptor lists are looked for first, by name.
     pub externals: *const External,
     /// The length of `externals`.
     pub external_count: u64,
@@ -103,6 +118,8 @@ impl Default for Context {
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
 pub struct External {
+    /// Its name, as a C string. Null ends the table.
+    pub name: *const c_char,
     /// The function.
     pub function: Option<PackedFunction>,
     /// Its first argument.

@@ -5,7 +5,7 @@
 
 use crate::{
     check::{self, Operand, UNBOUND, items, refuse, shape_text},
-    cores,
+    cores, external,
     failure::{Failure, Result, fail},
     generated::{self, descriptor},
     memory::{EMPTY, Memory},
@@ -26,6 +26,8 @@ pub struct Call<'a> {
     /// The process id, or 0 before the first parallel launch.
     pub process: Cell<i32>,
     pub callers_float_mode: u64,
+    /// The run was cancelled before it began, so it finds shapes and sizes, and touches no data.
+    pub only_measures: bool,
     outputs: *mut Output,
     destinations: &'a [Cell<Destination<'a>>],
 }
@@ -58,10 +60,8 @@ pub unsafe fn run(
             return Err(fail!(failure, VALUE_ERROR, "expected at most {MAX_THREADS} threads, but got {threads}"));
         }
     };
-    let (needed, supplied) = (descriptor().external_count(), context.external_count as usize);
-    if needed != supplied {
-        return Err(fail!(failure, VALUE_ERROR, "expected {needed} external functions, but got {supplied}"));
-    }
+    // SAFETY: the caller vouches for the context.
+    unsafe { external::check_supplied(context, failure) }?;
 
     let symbols = memory.array(descriptor().symbol_count(), UNBOUND)?;
     let sources = memory.array(inputs.len(), Strided::EMPTY)?;
@@ -71,10 +71,14 @@ pub unsafe fn run(
     }
     // SAFETY: the caller vouches for the outputs.
     let destinations = unsafe { check_outputs(outputs, sources, symbols, memory, failure) }?;
+    // SAFETY: the caller vouches for the flag.
+    let only_measures = generated::is_set(unsafe { context.cancel.as_ref() });
     let pointers = memory.array(inputs.len(), EMPTY)?;
     for (source, pointer) in sources.iter().zip(&mut *pointers) {
         if source.is_contiguous() {
             *pointer = source.first;
+        } else if only_measures {
+            memory.count(source.bytes);
         } else {
             *pointer = memory.take(source.bytes)?;
             // SAFETY: the caller vouches for the elements, and the copy is new.
@@ -91,6 +95,7 @@ pub unsafe fn run(
         process: Cell::new(0),
         outputs: outputs.as_mut_ptr(),
         destinations,
+        only_measures,
         callers_float_mode: generated::enter_float_mode(),
     };
     // SAFETY: the inputs are contiguous and have the shapes that the symbols give them.
@@ -181,6 +186,10 @@ impl Call<'_> {
         }
 
         let mut destination = cell.get();
+        if self.only_measures {
+            self.memory.count(if output.binding == Binding::OMIT || destination.is_staged { bytes } else { 0 });
+            return Ok(EMPTY);
+        }
         if output.binding == Binding::BUFFER {
             let capacity = output.capacity;
             if output.bytes > capacity {

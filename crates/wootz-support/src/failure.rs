@@ -15,6 +15,8 @@ use wootz_abi::Status;
 
 /// The longest message, with its NUL.
 const MESSAGE_BYTES: usize = 1024;
+/// The longest kind of error, such as `ValueError`, with its NUL.
+const KIND_BYTES: usize = 64;
 /// A longer name is shortened, to leave room for what is said about it.
 const NAME_BYTES: usize = 200;
 
@@ -35,20 +37,28 @@ pub(crate) use fail;
 pub struct Failure {
     status: AtomicI32,
     message: UnsafeCell<MaybeUninit<[u8; MESSAGE_BYTES]>>,
+    kind: UnsafeCell<MaybeUninit<[u8; KIND_BYTES]>>,
 }
 
 impl Failure {
     pub fn new() -> Self {
-        Self { status: AtomicI32::new(Status::OK.0), message: UnsafeCell::new(MaybeUninit::uninit()) }
+        let (message, kind) = (UnsafeCell::new(MaybeUninit::uninit()), UnsafeCell::new(MaybeUninit::uninit()));
+        Self { status: AtomicI32::new(Status::OK.0), message, kind }
     }
 
     #[cold]
     #[inline(never)]
     pub fn record(&self, status: Status, message: fmt::Arguments<'_>) -> Failed {
+        self.record_kind(status, format_args!("{}", status.kind().to_str().unwrap_or_default()), message)
+    }
+
+    /// As [`Self::record`], for a kind of error that the status may not tell.
+    pub fn record_kind(&self, status: Status, kind: fmt::Arguments<'_>, message: fmt::Arguments<'_>) -> Failed {
         if self.status.compare_exchange(Status::OK.0, status.0, Relaxed, Relaxed).is_ok() {
             // SAFETY: only one thread wins the exchange, and readers need `&mut self`.
-            let buffer = unsafe { (*self.message.get()).write([0; _]) };
-            format_into(buffer, message);
+            let buffers = unsafe { ((*self.message.get()).write([0; _]), (*self.kind.get()).write([0; _])) };
+            format_into(buffers.0, message);
+            format_into(buffers.1, kind);
         }
         Failed(())
     }
@@ -58,15 +68,17 @@ impl Failure {
         if self.status.load(Relaxed) == Status::OK.0 { Ok(()) } else { Err(Failed(())) }
     }
 
-    /// What was recorded, if anything.
-    pub fn recorded(&mut self) -> Option<(Status, &CStr)> {
+    /// The status, kind and message that were recorded, if any.
+    pub fn recorded(&mut self) -> Option<(Status, &CStr, &CStr)> {
         let status = Status(*self.status.get_mut());
         if status == Status::OK {
             return None;
         }
-        // SAFETY: whoever set the status also wrote the message.
-        let message = unsafe { self.message.get_mut().assume_init_ref() };
-        Some((status, CStr::from_bytes_until_nul(message).unwrap_or_default()))
+        // SAFETY: whoever set the status also wrote the kind and the message.
+        let (kind, message) =
+            unsafe { (self.kind.get_mut().assume_init_ref(), self.message.get_mut().assume_init_ref()) };
+        let text = |bytes| CStr::from_bytes_until_nul(bytes).unwrap_or_default();
+        Some((status, text(kind), text(message)))
     }
 }
 
@@ -200,7 +212,7 @@ mod tests {
         assert_eq!(failure.recorded(), None);
         fail!(failure, INDEX_ERROR, "first");
         fail!(failure, CANCELLED, "second");
-        assert_eq!(failure.recorded(), Some((Status::INDEX_ERROR, c"first")));
+        assert_eq!(failure.recorded(), Some((Status::INDEX_ERROR, c"IndexError", c"first")));
     }
 
     #[test]

@@ -55,13 +55,18 @@ unsafe extern "C" fn wootz_output(call: &Call<'_>, index: i64, shape: *const i64
 }
 
 /// Returns `bytes` of memory, or null, and reserves `scratch_bytes` for each thread. All are aligned to 64 bytes.
+/// It is called after every `wootz_output`, and before any data is touched.
 #[cfg_attr(wootz_library, unsafe(no_mangle))]
 extern "C" fn wootz_workspace(call: &Call<'_>, bytes: i64, scratch_bytes: i64) -> *mut u8 {
     let spaced = |bytes: i64| (bytes as usize).checked_next_multiple_of(SCRATCH_SPACING).unwrap_or(usize::MAX);
     let (bytes, stride) = (spaced(bytes), spaced(scratch_bytes));
-    let Ok(start) = call.memory.take_workspace(stride.saturating_mul(call.threads).saturating_add(bytes)) else {
+    let total = stride.saturating_mul(call.threads).saturating_add(bytes);
+    if call.only_measures {
+        call.memory.count(total);
+        cancelled(call);
         return ptr::null_mut();
-    };
+    }
+    let Ok(start) = call.memory.take_workspace(total) else { return ptr::null_mut() };
     call.scratch.set((start.wrapping_add(bytes), stride));
     start
 }
@@ -129,7 +134,7 @@ unsafe extern "C" fn wootz_launch(
     if call.failure.check().is_ok() { 0 } else { -1 }
 }
 
-fn is_set(flag: Option<&AtomicU32>) -> bool {
+pub fn is_set(flag: Option<&AtomicU32>) -> bool {
     flag.is_some_and(|flag| flag.load(Relaxed) != 0)
 }
 
@@ -142,6 +147,12 @@ fn poll(call: &Call<'_>, cancel: Option<&AtomicU32>) -> Result<()> {
         cancelled(call);
     }
     call.failure.check()
+}
+
+/// Fails if the call was cancelled, or has failed already.
+pub fn poll_cancel(call: &Call<'_>) -> Result<()> {
+    // SAFETY: the context's owner vouches for the flag.
+    poll(call, unsafe { call.context.cancel.as_ref() })
 }
 
 /// Spreads a job over the host's threads, if it lent some, or else over the library's.

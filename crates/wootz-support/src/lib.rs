@@ -4,7 +4,7 @@
 //! only carries that, and serves lints and unit tests.
 //!
 //! Invariants: the code needs nothing but libc, and holds nothing specific to a CPU. It never panics, since a panic
-//! would end the host's process. `generated.rs` is its whole interface to generated code.
+//! would end the host's process. `generated.rs` and `wootz_external` are its whole interface to generated code.
 
 #![cfg_attr(not(test), no_std)]
 #![cfg_attr(not(wootz_library), allow(dead_code))]
@@ -12,6 +12,7 @@
 mod call;
 mod check;
 mod cores;
+mod external;
 mod failure;
 mod generated;
 mod memory;
@@ -31,7 +32,7 @@ pub static OBJECT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/support.o")
 pub static LLVM_IR: &str = include_str!(concat!(env!("OUT_DIR"), "/support.ll"));
 
 /// The symbols that a compiled library exports.
-pub const EXPORTS: &[&str] = &["__tvm_ffi_main", "wootz_last_error", "wootz_run"];
+pub const EXPORTS: &[&str] = &["__tvm_ffi_main", "wootz_last_error", "wootz_run", "wootz_set_externals"];
 
 /// Runs when the library is unloaded, or the process exits. Other threads may still be inside a call at exit, so
 /// each step leaves alone whatever is in use.

@@ -230,7 +230,8 @@ impl Memory<'_> {
         }
     }
 
-    fn count(&self, bytes: usize) -> usize {
+    /// Adds `bytes` to those asked for, and returns them rounded up.
+    pub fn count(&self, bytes: usize) -> usize {
         let bytes = bytes.checked_next_multiple_of(ALIGNMENT).unwrap_or(usize::MAX);
         self.requested.set(self.requested().saturating_add(bytes));
         bytes

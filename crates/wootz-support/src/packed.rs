@@ -12,7 +12,7 @@ use core::{
     ffi::{CStr, c_char, c_void},
     ptr,
 };
-use wootz_abi::{Binding, Context, DLTensor, DType, Output, Status, TensorObject, Value};
+use wootz_abi::{Binding, Context, DLTensor, DType, Output, TensorObject, Value};
 
 /// # Safety
 /// The arguments keep the promises that `wootz_model.h` asks for.
@@ -21,9 +21,9 @@ unsafe extern "C" fn __tvm_ffi_main(_: *mut c_void, arguments: *const Value, cou
     let mut failure = Failure::new();
     // SAFETY: the caller vouches for the arguments.
     let _recorded = unsafe { Memory::with(None, &failure, |memory| run(arguments, count, result, memory, &failure)) };
-    let Some((status, message)) = failure.recorded() else { return 0 };
+    let Some((_, kind, message)) = failure.recorded() else { return 0 };
     failure::set_last_error(message);
-    raise_in_tvm_ffi(status, message);
+    raise_in_tvm_ffi(kind, message);
     -1
 }
 
@@ -157,28 +157,12 @@ unsafe extern "C" fn allocate_tensor(values: *mut c_void, index: u64, bytes: u64
 
 /// Stores the error in tvm-ffi's own library, if the process has it: its callers expect one there after a -1.
 #[cold]
-fn raise_in_tvm_ffi(status: Status, message: &CStr) {
-    let kind = match status {
-        Status::TYPE_ERROR => c"TypeError",
-        Status::VALUE_ERROR => c"ValueError",
-        Status::INDEX_ERROR => c"IndexError",
-        Status::OUT_OF_MEMORY => c"MemoryError",
-        _ => c"RuntimeError",
-    };
-    // SAFETY: the function has this type in tvm-ffi's `c_api.h`. A null handle searches the global symbols.
-    let raise_through = |library| unsafe {
-        let address = sys::dlsym(library, c"TVMFFIErrorSetRaisedFromCStr".as_ptr());
-        let raise: Option<unsafe extern "C" fn(*const c_char, *const c_char)> = core::mem::transmute(address);
-        raise.map(|raise| raise(kind.as_ptr(), message.as_ptr()))
-    };
-    if raise_through(ptr::null_mut()).is_none() {
-        // SAFETY: `RTLD_NOLOAD` only finds a library that is loaded already, and the handle is closed once.
+fn raise_in_tvm_ffi(kind: &CStr, message: &CStr) {
+    if let Some(address) = sys::tvm_ffi_symbol(c"TVMFFIErrorSetRaisedFromCStr") {
+        // SAFETY: the function has this type in tvm-ffi's `c_api.h`.
         unsafe {
-            let library = sys::dlopen(c"libtvm_ffi.so".as_ptr(), sys::RTLD_LAZY | sys::RTLD_NOLOAD);
-            if !library.is_null() {
-                raise_through(library);
-                sys::dlclose(library);
-            }
+            let raise: unsafe extern "C" fn(*const c_char, *const c_char) = core::mem::transmute(address);
+            raise(kind.as_ptr(), message.as_ptr());
         }
     }
 }

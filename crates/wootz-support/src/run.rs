@@ -18,7 +18,7 @@ unsafe extern "C" fn wootz_run(given: *const Context, arguments: *mut Arguments)
     // SAFETY: the caller vouches for both pointers.
     let _recorded =
         unsafe { read_context(given, &mut context, &failure).and_then(|()| run(&context, arguments, &failure)) };
-    let Some((status, message)) = failure.recorded() else { return Status::OK };
+    let Some((status, _, message)) = failure.recorded() else { return Status::OK };
     if context.error.is_null() {
         failure::set_last_error(message);
     } else {

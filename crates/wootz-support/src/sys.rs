@@ -1,7 +1,8 @@
 //! The functions that support code imports. Their types and constants hold on 64-bit Linux, for glibc and musl.
 
 use core::{
-    ffi::{c_char, c_int, c_uint, c_void},
+    ffi::{CStr, c_char, c_int, c_uint, c_void},
+    ptr::NonNull,
     sync::atomic::AtomicU32,
 };
 
@@ -12,6 +13,7 @@ pub const RTLD_LAZY: c_int = 1;
 pub const RTLD_NOLOAD: c_int = 4;
 pub const RTLD_NODELETE: c_int = 0x1000;
 pub const SIG_SETMASK: c_int = 2;
+pub const SIGBUS: c_int = 7;
 pub const FUTEX_WAIT_PRIVATE: c_int = 128;
 pub const FUTEX_WAKE_PRIVATE: c_int = 129;
 const CLOCK_MONOTONIC: c_int = 1;
@@ -59,6 +61,20 @@ unsafe extern "C" {
     pub safe fn wootz_enter_float_mode(flush: u32) -> u64;
     /// Returns to a mode that `wootz_enter_float_mode` gave.
     pub safe fn wootz_restore_float_mode(mode: u64);
+}
+
+/// A function of tvm-ffi's C interface, if the process has loaded that, globally or not.
+pub fn tvm_ffi_symbol(name: &CStr) -> Option<NonNull<c_void>> {
+    // SAFETY: a null handle searches the global symbols. `RTLD_NOLOAD` only finds a library that is loaded already,
+    // so closing the handle does not unload it.
+    unsafe {
+        NonNull::new(dlsym(core::ptr::null_mut(), name.as_ptr())).or_else(|| {
+            let library = NonNull::new(dlopen(c"libtvm_ffi.so".as_ptr(), RTLD_LAZY | RTLD_NOLOAD))?.as_ptr();
+            let address = dlsym(library, name.as_ptr());
+            dlclose(library);
+            NonNull::new(address)
+        })
+    }
 }
 
 /// Nanoseconds since some fixed moment.
