@@ -17,7 +17,7 @@ pub fn import(path: &Path, options: &ImportOptions) -> Result<Graph> {
 }
 
 pub(crate) fn import_model(model: &ModelFile, options: &ImportOptions) -> Result<Graph> {
-    let unsupported = unsupported(model);
+    let unsupported = unsupported(model, options);
     if !unsupported.is_empty() {
         return Err(refusal(&unsupported));
     }
@@ -28,17 +28,20 @@ pub(crate) fn import_model(model: &ModelFile, options: &ImportOptions) -> Result
         return Err(Error("the model has no outputs".into()));
     }
     let mut b = Builder::default();
-    let mut scope = Scope { model, values: inputs::declare(&mut b, &model.graph, options)?, weights: HashMap::new() };
+    let mut scope = Scope { model, values: inputs::declare(&mut b, model, options)?, weights: HashMap::new() };
     for weight in &model.graph.initializer {
         if scope.weights.insert(&weight.name, weight).is_some_and(|earlier| earlier != weight) {
             return Err(Error(format!("initializer {:?} is given twice, with different values", weight.name)));
         }
     }
     for node in order::sorted(&model.graph.node)? {
-        scope.add(&mut b, node)?;
+        scope.add(&mut b, node, options)?;
     }
     for output in &model.graph.output {
         let value = scope.value(&mut b, &output.name, "the model's outputs")?;
+        if b.presence(value).is_some() {
+            return Err(Error(format!("output {:?}: outputs of optional type are not supported", output.name)));
+        }
         b.output(&output.name, value);
     }
     Ok(b.finish())
@@ -67,14 +70,21 @@ impl Scope<'_> {
         Ok(value)
     }
 
-    fn add(&mut self, b: &mut Builder, proto: &NodeProto) -> Result<()> {
+    fn add(&mut self, b: &mut Builder, proto: &NodeProto, options: &ImportOptions) -> Result<()> {
         let (name, opset) = (node::name(proto), self.model.opset(proto));
         let description = format!("node {name:?} ({}, opset {opset})", proto.op_type);
         let input = |name: &String| (!name.is_empty()).then(|| self.value(b, name, &description)).transpose();
-        let inputs = proto.input.iter().map(input).collect::<Result<_>>()?;
+        let inputs: Vec<_> = proto.input.iter().map(input).collect::<Result<_>>()?;
         b.set_origin(name, &description);
+        let optional = inputs.iter().flatten().find_map(|&input| b.presence(input));
+        if let Some((input, _)) = optional.filter(|_| !ops::TAKE_OPTIONALS.contains(&&proto.op_type[..])) {
+            return Err(b.error(format!("input {input:?} is optional, so it must be read with OptionalGetElement")));
+        }
         let node = Node::new(proto, opset, description, inputs, &self.model.folder);
-        let results = ops::find(proto, opset).map_err(|why| node.error(why))?.apply(b, &node)?;
+        let results = match options.custom_for(proto) {
+            Some(custom) => custom.apply(b, &node.as_custom()?)?,
+            None => ops::find(proto, opset).map_err(|why| node.error(why))?.apply(b, &node)?,
+        };
         node.refuse_leftovers(results.len())?;
         for (name, value) in proto.output.iter().zip(results).filter(|(name, _)| !name.is_empty()) {
             tensor::check_rank(b.rank(value)).map_err(|why| node.error(why))?;

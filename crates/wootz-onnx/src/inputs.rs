@@ -5,11 +5,13 @@
 
 use std::collections::{HashMap, HashSet};
 
-use wootz_graph::{Builder, DType, Dim, Error, Result, Tensor, ValueId};
+use wootz_graph::{Absence, Builder, DType, Dim, Error, Result, Tensor, ValueId};
 
+use crate::CustomOperators;
 use crate::declared::{self, Declared, DeclaredDim};
-use crate::proto::GraphProto;
-use crate::tensor::check_rank;
+use crate::file::{ModelFile, domain};
+use crate::proto::NodeProto;
+use crate::tensor::{self, check_rank};
 
 /// What is fixed at compile time, beyond what the model fixes itself.
 #[derive(Clone, Debug, Default)]
@@ -20,14 +22,36 @@ pub struct ImportOptions {
     pub shapes: Vec<(String, Vec<usize>)>,
     /// `--const`: values of inputs, which then leave the signature. Their shapes act as `shapes` do.
     pub constants: Vec<(String, Tensor)>,
+    /// `--overridable`: inputs with an initializer that stay in the signature, with that as their default.
+    pub overridable: Vec<String>,
+    /// Operators of the caller's own.
+    pub custom: Option<&'static dyn CustomOperators>,
+}
+
+impl ImportOptions {
+    /// The caller's operators, if they define that of `node`.
+    pub(crate) fn custom_for(&self, node: &NodeProto) -> Option<&'static dyn CustomOperators> {
+        self.custom.filter(|custom| custom.defines(domain(&node.domain), &node.op_type))
+    }
 }
 
 /// Adds the inputs of `graph`, and returns their values by name. Those left to an initializer are left out.
-pub fn declare(b: &mut Builder, graph: &GraphProto, options: &ImportOptions) -> Result<HashMap<String, ValueId>> {
+pub fn declare(b: &mut Builder, model: &ModelFile, options: &ImportOptions) -> Result<HashMap<String, ValueId>> {
+    let graph = &model.graph;
     let weights = declared::weight_names(graph);
     let constant = |name: &str| options.constants.iter().find(|(given, _)| given == name).map(|(_, tensor)| tensor);
     let mut inputs = declared::inputs(graph);
-    inputs.retain(|input| !weights.contains(&input.name[..]) || constant(&input.name).is_some());
+    let defaulted = || inputs.iter().map(|input| &input.name).filter(|name| weights.contains(&name[..]));
+    for name in &options.overridable {
+        if !defaulted().any(|known| known == name) {
+            return Err(unknown(&format!("--overridable {name}"), "input with a default", name, defaulted()));
+        }
+        if constant(name).is_some() {
+            return Err(Error(format!("input {name:?} cannot be both --overridable and --const")));
+        }
+    }
+    let is_kept = |name: &String| constant(name).is_some() || options.overridable.contains(name);
+    inputs.retain(|input| !weights.contains(&input.name[..]) || is_kept(&input.name));
 
     let mut pins = Pins::default();
     for (name, size) in &options.dims {
@@ -61,6 +85,25 @@ pub fn declare(b: &mut Builder, graph: &GraphProto, options: &ImportOptions) -> 
             Some(tensor) => b.constant(tensor.clone()),
             None => pins.input(b, input)?,
         };
+        if options.overridable.contains(&input.name) {
+            let weight = graph.initializer.iter().find(|weight| weight.name == input.name).expect("it has a default");
+            let default = tensor::load(weight, &model.folder).map_err(|why| b.error(why))?;
+            let (declared, shape) = (b.shape(value), default.shape());
+            let fits = |(dim, &size): (&Dim, &usize)| dim.as_fixed().is_none_or(|fixed| fixed as usize == size);
+            if default.dtype() != b.dtype(value)
+                || declared.len() != shape.len()
+                || !declared.iter().zip(shape).all(fits)
+            {
+                return Err(b.error(format!(
+                    "it is {}, but its default is {}{shape:?}",
+                    b.type_text(value),
+                    default.dtype()
+                )));
+            }
+            b.allow_absence(Absence::Default(default))?;
+        } else if input.optional && constant(&input.name).is_none() {
+            b.allow_absence(Absence::Flagged)?;
+        }
         if values.insert(input.name.clone(), value).is_some() {
             return Err(b.error("the model declares it twice"));
         }

@@ -6,6 +6,7 @@
 //! Files are mapped, not read, and a graph's weights point into them. They must not be changed
 //! while the graph, or a tensor from [`read_tensor`], is alive.
 
+mod custom;
 mod declared;
 mod file;
 mod import;
@@ -19,9 +20,10 @@ mod tensor;
 #[doc(hidden)]
 pub mod testing;
 
+pub use custom::{Attribute, CustomNode, CustomOperators};
 pub use declared::{Declared, DeclaredDim};
 pub use import::import;
 pub use inputs::ImportOptions;
-pub use survey::{Survey, Unsupported, survey};
+pub use survey::{Survey, Unsupported, survey, survey_with};
 pub use tensor::read_tensor;
 pub use wootz_graph::Error;

@@ -9,9 +9,9 @@ use std::fmt::Display;
 
 use wootz_graph::{Builder, Dim, Error, Result, Tensor, ValueId, index};
 
-use crate::file::Folder;
+use crate::file::{Folder, domain};
 use crate::proto::{AttributeProto, AttributeType, NodeProto};
-use crate::tensor;
+use crate::{Attribute, CustomNode, tensor};
 
 /// The node's name, or its first output's if it has none.
 pub fn name(node: &NodeProto) -> &str {
@@ -65,6 +65,35 @@ impl<'a> Node<'a> {
             }
             None => Ok(()),
         }
+    }
+
+    /// The whole node, for an operator that answers for every input and attribute itself.
+    pub fn as_custom(&self) -> Result<CustomNode<'a>> {
+        let (mut attributes, mut names) = (Vec::new(), HashSet::new());
+        for (attribute, used) in self.proto.attribute.iter().zip(&self.attribute_used) {
+            let name = &attribute.name[..];
+            if !names.insert(name) {
+                return Err(self.error(format!("attribute {name:?} is given twice")));
+            }
+            used.set(true);
+            let value = match attribute.r#type() {
+                AttributeType::Int => Attribute::Int(attribute.i),
+                AttributeType::Float => Attribute::Float(attribute.f),
+                AttributeType::String => Attribute::String(&attribute.s),
+                AttributeType::Tensor => Attribute::Tensor(self.tensor(name)?.ok_or_else(|| self.missing(name))?),
+                AttributeType::Ints => Attribute::Ints(&attribute.ints),
+                AttributeType::Floats => Attribute::Floats(&attribute.floats),
+                AttributeType::Strings => Attribute::Strings(attribute.strings.iter().map(|text| &text[..]).collect()),
+                AttributeType::Undefined => {
+                    let allowed = "a number, a string, a list of either, or a tensor";
+                    return Err(self.error(format!("attribute {name:?} must be {allowed}")));
+                }
+            };
+            attributes.push((name, value));
+        }
+        let input = |(position, name): (usize, &'a String)| Some((&name[..], self.optional(position)?));
+        let inputs = self.proto.input.iter().enumerate().map(input).collect();
+        Ok(CustomNode { domain: domain(&self.proto.domain), op_type: &self.proto.op_type, inputs, attributes })
     }
 
     /// The number of outputs, omitted ones included.

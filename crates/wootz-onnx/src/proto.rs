@@ -74,6 +74,8 @@ pub struct AttributeProto {
     pub floats: Vec<f32>,
     #[prost(int64, repeated, tag = "8")]
     pub ints: Vec<i64>,
+    #[prost(bytes = "bytes", repeated, tag = "9")]
+    pub strings: Vec<Bytes>,
     #[prost(enumeration = "AttributeType", tag = "20")]
     pub r#type: i32,
 }
@@ -87,6 +89,7 @@ pub enum AttributeType {
     Tensor = 4,
     Floats = 6,
     Ints = 7,
+    Strings = 8,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -152,8 +155,15 @@ pub struct TypeProto {
     pub sequence_type: Option<Bytes>,
     #[prost(bytes = "bytes", optional, tag = "5")]
     pub map_type: Option<Bytes>,
-    #[prost(bytes = "bytes", optional, tag = "9")]
-    pub optional_type: Option<Bytes>,
+    #[prost(message, optional, boxed, tag = "9")]
+    pub optional_type: Option<Box<OptionalTypeProto>>,
+}
+
+/// `TypeProto.Optional` in the schema.
+#[derive(Clone, PartialEq, Message)]
+pub struct OptionalTypeProto {
+    #[prost(message, optional, tag = "1")]
+    pub elem_type: Option<TypeProto>,
 }
 
 /// `TypeProto.Tensor` in the schema.

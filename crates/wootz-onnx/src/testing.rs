@@ -61,6 +61,15 @@ impl Model {
         self
     }
 
+    /// Moves the last node to `domain`, at version 1.
+    pub fn in_domain(mut self, domain: &str) -> Model {
+        self.graph.node.last_mut().expect("there is a node").domain = domain.into();
+        if !self.opsets.iter().any(|opset| opset.domain == domain) {
+            self.opsets.push(OperatorSetIdProto { domain: domain.into(), version: 1 });
+        }
+        self
+    }
+
     /// Adds each of a list of names as an output, with no declared type.
     pub fn output(mut self, names: &str) -> Model {
         self.graph.output.extend(list(names).into_iter().map(|name| ValueInfoProto { name, r#type: None }));
