@@ -41,3 +41,152 @@
 //!
 //! The first two return a `Tensor` or an array of them. An attribute is an int, a float, a str, an array of one of
 //! those, or a constant `Tensor`.
+
+use std::path::{Path, PathBuf};
+
+use wootz_ffi::{
+    Arg, DType, Error, FromArg, Function, FunctionLookup, Map, Mismatch, Module, Ref, Result, TensorView, ToArg, Value,
+    object, register_function,
+};
+
+use crate::Options;
+use crate::output::{Destination, model_files};
+use crate::pipeline::{self, Goal, Stage};
+use crate::te::operation::{Operation, reduction_named};
+use crate::te::{self, Expr, IterVar, Tensor};
+
+object! {
+    struct GraphNode as "wootz.Graph" {
+        /// Holds a [`Graph`]. A module is the one kind of object with contents that are not reflected.
+        contents: Module,
+    }
+}
+
+#[derive(Clone)]
+struct Graph {
+    graph: wootz_graph::Graph,
+    /// The files that the weights are mapped from.
+    sources: Vec<PathBuf>,
+}
+
+impl FunctionLookup for Graph {
+    fn lookup(&self, _: &str) -> Result<Option<Function>> {
+        Ok(None)
+    }
+}
+
+impl Graph {
+    fn into_object(self) -> Ref<GraphNode> {
+        Ref::new(GraphNode { contents: Module::new(self) })
+    }
+}
+
+impl FromArg for Graph {
+    fn expected() -> String {
+        Ref::<GraphNode>::expected()
+    }
+
+    fn from_arg(arg: Arg<'_>) -> Result<Graph, Mismatch> {
+        let node = Ref::<GraphNode>::from_arg(arg)?;
+        node.contents.downcast_ref().cloned().ok_or_else(|| Mismatch::invalid(arg, "holds no graph"))
+    }
+}
+
+type Settings = Option<Map<String, Value>>;
+
+fn options(settings: Settings) -> Result<Options> {
+    settings.iter().flat_map(Map::iter).try_fold(Options::new(), |options, (name, value)| {
+        let set = || match &name[..] {
+            "target" => Ok(options.target(value.get::<&str>()?)),
+            "strict_math" => Ok(options.strict_math(value.get()?)),
+            "dims" => Ok(value.get::<Map<String, usize>>()?.iter().fold(options, |all, dim| all.dim(dim.0, dim.1))),
+            "shapes" => {
+                let shapes = value.get::<Map<String, Vec<usize>>>()?;
+                Ok(shapes.iter().fold(options, |all, (input, shape)| all.shape(input, &shape)))
+            }
+            _ => Err(Error::value_error("the options are target, strict_math, dims and shapes")),
+        };
+        set().map_err(|error: Error| error.context(format_args!("option {name:?}")))
+    })
+}
+
+register_function!("wootz.import", |path: &str, settings: Settings| -> Result<_> {
+    let graph = pipeline::import(Path::new(path), &options(settings)?)?;
+    Ok(Graph { graph, sources: model_files(Path::new(path)) }.into_object())
+});
+
+register_function!("wootz.optimize", |Graph { graph, sources }: Graph| -> Result<_> {
+    Ok(Graph { graph: wootz_graph::optimize(graph).map_err(Error::value_error)?, sources }.into_object())
+});
+
+register_function!("wootz.emit", |graph: Graph, stage: &str, settings: Settings| -> Result<_> {
+    let options = options(settings)?;
+    let stage = match stage {
+        "graph" => return Ok(graph.graph.to_string()),
+        "kernels" => Stage::Kernels,
+        "llvm" => Stage::Llvm,
+        "asm" => Stage::Assembly,
+        _ => return Err(Error::value_error(format!("the stages are graph, kernels, llvm and asm, not {stage:?}"))),
+    };
+    Ok(pipeline::pipeline(graph.graph, &options, Goal::Text(stage), &|_| {})?)
+});
+
+register_function!("wootz.compile", |graph: Graph, output: &str, settings: Settings| -> Result<_> {
+    let destination = Destination::new(Path::new(output), &graph.sources)?;
+    pipeline::pipeline(graph.graph, &options(settings)?, Goal::Library(destination.path()), &|_| {})?;
+    Ok(())
+});
+
+register_function!("wootz.build", |graph: Graph, settings: Settings| {
+    pipeline::function(graph.graph, &options(settings)?)
+});
+
+register_function!("wootz.te.var", te::var);
+register_function!("wootz.te.reduce_axis", |extent: Expr, name: &str| te::reduce_axis(name, extent));
+register_function!("wootz.te.cast", |value: Expr, dtype: DType| value.cast(dtype));
+register_function!("wootz.te.constant", |data: TensorView<'_>, name: &str| te::constant(name, data));
+
+register_function!("wootz.te.const", |value: Expr, dtype: DType| {
+    let typed = value.cast(dtype);
+    typed.dtype().map(|_| typed)
+});
+
+register_function!("wootz.te.placeholder", |shape: Vec<Expr>, dtype: DType, name: &str| {
+    te::placeholder(name, dtype, shape)
+});
+
+register_function!("wootz.te.compute", |shape: Vec<Expr>, element: Function, name: &str| {
+    te::compute_any_rank(name, &shape, |axes| {
+        let result = element.call(&axes.iter().map(IterVar::to_arg).collect::<Vec<_>>())?;
+        result.get().map_err(|error| error.context(format_args!("the element of {name:?}")))
+    })
+});
+
+register_function!("wootz.te.read", |tensor: Tensor, index: Vec<Expr>| tensor.at(index));
+
+register_function!("wootz.te.apply", |name: &str, operands: Vec<Expr>| {
+    Operation::named(name).map(|_| Expr::apply(name, operands)).map_err(Error::value_error)
+});
+
+register_function!("wootz.te.reduce", |name: &str, term: Expr, axes: Vec<IterVar>| {
+    reduction_named(name).map(|_| Expr::reduce(name, term, &axes)).map_err(Error::value_error)
+});
+
+register_function!("wootz.te.shape", |tensor: Tensor| {
+    let size = |size: &Expr| size.as_int().map_or_else(|| size.to_arg().get(), |fixed| Ok(Value::from(fixed)));
+    tensor.shape().iter().map(size).collect::<Vec<_>>()
+});
+
+register_function!("wootz.te.dtype", |value: Arg<'_>| match value.get::<Tensor>() {
+    Ok(tensor) => Ok(tensor.dtype()),
+    Err(_) => value.get::<Expr>()?.dtype(),
+});
+
+register_function!("wootz.te.lower", |inputs: Vec<Tensor>, outputs: Vec<Tensor>| -> Result<_> {
+    let graph = te::lower::graph(&inputs, &outputs).map_err(Error::value_error)?;
+    Ok(Graph { graph, sources: Vec::new() }.into_object())
+});
+
+register_function!("wootz.te.build", |inputs: Vec<Tensor>, outputs: Vec<Tensor>, settings: Settings| {
+    te::build(&inputs, &outputs, &options(settings)?)
+});

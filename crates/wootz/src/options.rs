@@ -13,6 +13,7 @@ pub struct Options {
     dims: Vec<(String, usize)>,
     shapes: Vec<(String, Vec<usize>)>,
     constants: Vec<(String, wootz_graph::Result<Tensor>)>,
+    overridable: Vec<String>,
     target: Option<String>,
     strict_math: bool,
 }
@@ -41,6 +42,12 @@ impl Options {
         self
     }
 
+    /// Keeps `input`, which has an initializer, in the signature. An execution that gives it no value uses that.
+    pub fn overridable(mut self, input: impl Into<String>) -> Self {
+        self.overridable.push(input.into());
+        self
+    }
+
     /// Chooses the CPU: `native`, `x86-64`, `x86-64-v2`, `x86-64-v3` or `x86-64-v4`.
     pub fn target(mut self, cpu: impl Into<String>) -> Self {
         self.target = Some(cpu.into());
@@ -65,8 +72,14 @@ impl Options {
         Ok(ImportOptions {
             dims: self.dims.clone(),
             shapes: self.shapes.clone(),
+            overridable: self.overridable.clone(),
             constants: constants.collect::<Result<_, _>>()?,
+            custom: Some(&crate::custom::Registered),
         })
+    }
+
+    pub(crate) fn fixes_inputs(&self) -> bool {
+        !(self.dims.is_empty() && self.shapes.is_empty() && self.constants.is_empty())
     }
 
     pub(crate) fn for_kernels(&self) -> wootz_kernel::Options {

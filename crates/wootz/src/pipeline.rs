@@ -2,6 +2,9 @@
 
 use std::path::Path;
 
+use wootz_ffi::{Function, Module};
+use wootz_graph::Graph;
+
 use crate::{Error, Options, output::Destination};
 
 /// A form that a model takes on its way to a library. The texts are for people, and may change.
@@ -34,26 +37,43 @@ pub fn compile_with_progress(
 ) -> Result<(), Error> {
     let sources = crate::output::model_files(model.as_ref());
     let destination = Destination::new(output.as_ref(), &sources)?;
-    pipeline(model.as_ref(), options, Goal::Library(destination.path()), &progress).map(drop)
+    progress("reading the model");
+    pipeline(import(model.as_ref(), options)?, options, Goal::Library(destination.path()), &progress).map(drop)
 }
 
 /// Compiles the ONNX file `model` as far as `stage`, and returns that as text.
 pub fn emit(model: impl AsRef<Path>, stage: Stage, options: &Options) -> Result<String, Error> {
-    pipeline(model.as_ref(), options, Goal::Text(stage), &|_| {})
+    pipeline(import(model.as_ref(), options)?, options, Goal::Text(stage), &|_| {})
+}
+
+/// Compiles `graph` and loads it. The library's file is gone when this returns.
+pub(crate) fn function(graph: Graph, options: &Options) -> wootz_ffi::Result<Function> {
+    let folder = tempfile::tempdir().map_err(|why| wootz_ffi::Error::new("OSError", why))?;
+    let library = folder.path().join("function.so");
+    pipeline(graph, options, Goal::Library(&library), &|_| {})?;
+    Module::load(&library)?.function("main")
+}
+
+pub(crate) fn import(model: &Path, options: &Options) -> Result<Graph, Error> {
+    // A misspelt target is refused before a large model is read.
+    options.resolve_target()?;
+    wootz_onnx::import(model, &options.for_import()?).map_err(Error::new)
 }
 
 #[derive(PartialEq)]
-enum Goal<'a> {
+pub(crate) enum Goal<'a> {
     Text(Stage),
     Library(&'a Path),
 }
 
 /// Returns the text that `goal` asks for, which for a library is none.
-fn pipeline(model: &Path, options: &Options, goal: Goal, progress: &(dyn Fn(&str) + Sync)) -> Result<String, Error> {
+pub(crate) fn pipeline(
+    graph: Graph,
+    options: &Options,
+    goal: Goal,
+    progress: &(dyn Fn(&str) + Sync),
+) -> Result<String, Error> {
     let target = options.resolve_target()?;
-
-    progress("reading the model");
-    let graph = wootz_onnx::import(model, &options.for_import()?).map_err(Error::new)?;
 
     progress("rewriting the graph");
     let graph = wootz_graph::optimize(graph).map_err(Error::new)?;
