@@ -6,12 +6,12 @@
 mod argument;
 mod bound;
 mod engine;
+mod hosted;
 mod local;
 mod request;
 mod threads;
 
 pub use argument::{Argument, Element, Key};
-#[allow(unused_imports)]
 pub(crate) use {
     bound::{Bound, Location},
     engine::{Goal, Remote, Shapes, Stop},
@@ -32,7 +32,6 @@ use std::{
     time::Instant,
 };
 use threads::Background;
-use wootz_abi::External;
 
 /// A model with a place for each of its inputs and outputs. It borrows the slices bound to it for `'data`.
 ///
@@ -69,7 +68,6 @@ struct State {
 
 enum Engine {
     Local(Box<Local>),
-    #[allow(dead_code)]
     Remote(Box<dyn Remote>),
 }
 
@@ -80,7 +78,6 @@ impl<'data> Execution<'data> {
     }
 
     /// An execution in another process, with nothing bound.
-    #[allow(dead_code)]
     pub(crate) fn remote(model: Arc<dyn Described>, remote: Box<dyn Remote>) -> Self {
         Self::with_engine(model, Engine::Remote(remote))
     }
@@ -201,15 +198,6 @@ impl<'data> Execution<'data> {
         parallel_for: impl Fn(usize, &(dyn Fn(usize) + Sync)) + Send + 'static,
     ) -> Result<(), Error> {
         self.state.engine.local("a parallel-for")?.parallel_for = Some(Box::new(parallel_for));
-        Ok(())
-    }
-
-    /// Supplies external functions, which are looked for here before anywhere else.
-    ///
-    /// # Safety
-    /// For as long as they are set, the entries keep the promises that `wootz_model.h` asks for, on any thread.
-    pub unsafe fn set_externals(&mut self, externals: &[External]) -> Result<(), Error> {
-        externals.clone_into(&mut self.state.engine.local("external functions")?.externals);
         Ok(())
     }
 

@@ -30,7 +30,8 @@ pub(super) type ParallelFor = dyn Fn(usize, &(dyn Fn(usize) + Sync)) + Send;
 pub(super) struct Local {
     library: Arc<Library>,
     pub parallel_for: Option<Box<ParallelFor>>,
-    pub externals: Vec<External>,
+    /// The library's table, which `Library::enter` would allocate for each run.
+    externals: Vec<External>,
     alarm: Alarm,
     inputs: Vec<DLTensor>,
     outputs: Vec<Output>,
@@ -42,7 +43,7 @@ pub(super) struct Local {
     message: Vec<u8>,
 }
 
-// SAFETY: each run writes the tensors' pointers afresh, and `set_externals` requires functions that any thread can call.
+// SAFETY: each run writes the tensors' pointers afresh, and the externals point into the library, which is `Sync`.
 unsafe impl Send for Local {}
 
 impl Local {
@@ -51,7 +52,7 @@ impl Local {
         let shapes = |list: &[TensorInfo]| list.iter().map(|info| vec![0; info.shape.len()]).collect();
         Self {
             parallel_for: None,
-            externals: Vec::new(),
+            externals: library.externals.entries().collect(),
             alarm: Alarm::default(),
             inputs: Vec::with_capacity(descriptor.inputs.len()),
             outputs: Vec::with_capacity(descriptor.outputs.len()),
@@ -88,6 +89,12 @@ impl Local {
         match status {
             Status::OK => Ok(()),
             Status::CANCELLED => stop.check().and(Err(self.failure(status))),
+            Status::VALUE_ERROR => {
+                // The library alone computes some dimensions, and has no status of its own for a contradicted one.
+                let failure = self.failure(status);
+                self.measure(request, Goal::Shapes, shapes)?;
+                request.check_output_shapes(shapes).and(Err(failure))
+            }
             _ => Err(self.failure(status)),
         }
     }
@@ -173,7 +180,7 @@ impl Local {
         let mut arguments = Arguments::new(&self.inputs, &mut self.outputs);
         // SAFETY: `describe` has just taken the tensors from `request`, whose bindings cover their shapes and stay
         // valid. Everything else in the context outlives the call.
-        let mut status = unsafe { self.library.enter(&context, &mut arguments) };
+        let mut status = unsafe { (self.library.entry)(&context, &mut arguments) };
         if lender.is_some_and(|lender| lender.panicked.get()) {
             let message = c"the caller's parallel-for panicked".to_bytes_with_nul();
             self.message[..message.len()].copy_from_slice(message);

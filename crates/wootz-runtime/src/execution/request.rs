@@ -6,6 +6,7 @@
 use super::{
     argument::{Argument, Key},
     bound::{Bound, Location, Operand, Role},
+    engine::Shapes,
 };
 use crate::{Descriptor, Dimension, Error, Library, Status};
 use std::{mem, num::NonZeroUsize, sync::Arc};
@@ -118,8 +119,19 @@ impl Request {
         needed.clone().try_for_each(|bound| check_symbols(self.descriptor(), bound, needed.clone()))
     }
 
+    /// Holds the dimensions given for outputs against those that were computed.
+    pub(super) fn check_output_shapes(&self, shapes: &Shapes) -> Result<(), Error> {
+        self.outputs.iter().try_for_each(|bound| match bound.shape().zip(shapes.get(bound.index)) {
+            Some((given, computed)) if given != computed => {
+                let why = format_args!("expected shape {computed:?}, but got {given:?}");
+                Err(bound.operand(self.descriptor()).refuse(Status::WRONG_SHAPE, why))
+            }
+            _ => Ok(()),
+        })
+    }
+
     /// Checks that no pool's file has been truncated.
-    pub(super) fn check_pools(&self) -> Result<(), Error> {
+    pub(crate) fn check_pools(&self) -> Result<(), Error> {
         let mut checked = None;
         for bound in self.all() {
             if let Location::Region(pool, _) = &bound.location

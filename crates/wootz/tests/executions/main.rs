@@ -1,0 +1,8 @@
+//! Executions and memory pools, on small compiled models.
+
+mod absent;
+mod binding;
+mod guarded;
+mod models;
+mod pools;
+mod running;
