@@ -1,0 +1,75 @@
+//! The compiler, on files. It runs without the GIL.
+
+use std::path::PathBuf;
+
+use pyo3::{exceptions::PyValueError, prelude::*, pybacked::PyBackedBytes};
+use wootz::{Stage, TensorRef};
+
+use crate::{arrays, errors};
+
+/// The fields of `wootz._compile.Options`, which has checked them.
+#[derive(FromPyObject)]
+pub struct Options<'py> {
+    dims: Vec<(String, usize)>,
+    shapes: Vec<(String, Vec<usize>)>,
+    /// Each is a name, a type, a shape and row-major bytes.
+    constants: Vec<(String, Bound<'py, numpy::PyArrayDescr>, Vec<usize>, PyBackedBytes)>,
+    overridable: Vec<String>,
+    target: String,
+    strict_math: bool,
+}
+
+impl Options<'_> {
+    fn build(self) -> PyResult<wootz::Options> {
+        let mut options = wootz::Options::new().target(self.target).strict_math(self.strict_math);
+        for (name, size) in self.dims {
+            options = options.dim(name, size);
+        }
+        for (input, shape) in self.shapes {
+            options = options.shape(input, &shape);
+        }
+        for (input, descr, shape, bytes) in self.constants {
+            let unsupported =
+                || errors::new(format!("the value of input {input:?}: the type {descr} is not supported"));
+            let dtype = arrays::element_type(&descr).ok_or_else(unsupported)?;
+            options = options.constant(input, TensorRef { dtype, shape: &shape, bytes: &bytes });
+        }
+        Ok(self.overridable.into_iter().fold(options, wootz::Options::overridable))
+    }
+}
+
+/// Compiles the ONNX file `model` into the library `output`.
+#[pyfunction]
+pub fn compile(py: Python<'_>, model: PathBuf, output: PathBuf, options: Options<'_>) -> PyResult<()> {
+    let options = options.build()?;
+    errors::forget_handled();
+    py.detach(|| wootz::compile(model, output, &options)).map_err(errors::from_compiler)
+}
+
+/// Compiles the ONNX file `model` as far as `stage`, and returns that as text.
+#[pyfunction]
+pub fn emit(py: Python<'_>, model: PathBuf, stage: &str, options: Options<'_>) -> PyResult<String> {
+    let stage = match stage {
+        "graph" => Stage::Graph,
+        "kernels" => Stage::Kernels,
+        "llvm" => Stage::Llvm,
+        "asm" => Stage::Assembly,
+        _ => return Err(PyValueError::new_err(format!("unknown stage {stage:?}; choose graph, kernels, llvm or asm"))),
+    };
+    let options = options.build()?;
+    errors::forget_handled();
+    py.detach(|| wootz::emit(model, stage, &options)).map_err(errors::from_compiler)
+}
+
+/// Returns the files that hold a model's external data, relative to its folder, and the names of its operators.
+#[pyfunction]
+pub fn survey(py: Python<'_>, model: PathBuf) -> PyResult<(Vec<String>, Vec<String>)> {
+    let survey = py.detach(|| wootz_onnx::survey(&model)).map_err(errors::new)?;
+    Ok((survey.external_files, survey.operators.into_iter().map(|(name, _)| name).collect()))
+}
+
+/// The CPU that `target` stands for on this machine.
+#[pyfunction]
+pub fn resolve_target(target: &str) -> PyResult<&'static str> {
+    Ok(wootz_kernel::Target::named(target).map_err(errors::new)?.cpu)
+}
