@@ -11,6 +11,8 @@ use std::{
 
 /// How often a waiter asks whether to give up.
 const POLL: Duration = Duration::from_millis(1);
+/// The extents that the table has room for from the start, so that runs need not allocate when they happen to meet.
+const ROOM: usize = 4096;
 
 /// Some bytes of a file.
 #[derive(Clone, Copy)]
@@ -61,6 +63,9 @@ impl Claim {
             table.waiters += 1;
             table = RELEASED.wait_timeout(table, POLL).unwrap_or_else(PoisonError::into_inner).0;
             table.waiters -= 1;
+        }
+        if table.held.capacity() == 0 {
+            table.held.reserve(ROOM);
         }
         table.last_number += 1;
         let number = table.last_number;
