@@ -53,7 +53,7 @@ impl DriverOptions {
         Self { workers, ..self }
     }
 
-    /// Sets how long a worker has to stop after a deadline or a cancellation before it is killed. The default is 250 ms.
+    /// Sets how long a worker has to obey a deadline or a cancellation before it is killed. The default is 250 ms.
     pub fn grace(self, grace: Duration) -> Self {
         Self { grace, ..self }
     }
