@@ -1,8 +1,8 @@
-/* Compiles only if wootz_model.h agrees with tvm-ffi's and DLPack's own headers. */
+/* Compiles only if wootz.h and wootz_model.h agree with tvm-ffi's and DLPack's own headers. */
 #include <stddef.h>
 #include <tvm/ffi/c_api.h>
 
-#include "wootz_model.h"
+#include "wootz.h"
 
 #define SAME(ours, theirs) _Static_assert((long)(ours) == (long)(theirs), #ours " is not " #theirs)
 #define SAME_FIELD(Ours, ours, Theirs, theirs)            \
@@ -44,6 +44,21 @@ SAME_FIELD(WootzObject, deleter, TVMFFIObject, deleter);
 SAME(1, kTVMFFIObjectDeleterFlagBitMaskStrong);
 SAME(2, kTVMFFIObjectDeleterFlagBitMaskWeak);
 
+SAME(WOOTZ_C_STRING, kTVMFFIRawStr);
+SAME(WOOTZ_INT_VALUE, kTVMFFIInt);
+SAME(WOOTZ_BOOL_VALUE, kTVMFFIBool);
+SAME(WOOTZ_FLOAT_VALUE, kTVMFFIFloat);
+SAME(WOOTZ_HANDLE_VALUE, kTVMFFIOpaquePtr);
+SAME(WOOTZ_BYTES_POINTER, kTVMFFIByteArrayPtr);
+SAME(WOOTZ_FIRST_OBJECT, kTVMFFIStaticObjectBegin);
+SAME(WOOTZ_ERROR_OBJECT, kTVMFFIError);
+SAME(WOOTZ_FUNCTION_OBJECT, kTVMFFIFunction);
+SAME(WOOTZ_MODULE_OBJECT, kTVMFFIModule);
+SAME_FIELD(WootzText, data, TVMFFIByteArray, data);
+SAME_FIELD(WootzText, size, TVMFFIByteArray, size);
+
 /* An object's body follows its header. */
+SAME(offsetof(WootzError, kind), sizeof(TVMFFIObject) + offsetof(TVMFFIErrorCell, kind));
+SAME(offsetof(WootzError, message), sizeof(TVMFFIObject) + offsetof(TVMFFIErrorCell, message));
 SAME(offsetof(WootzTensorObject, tensor), sizeof(TVMFFIObject));
 SAME(offsetof(WootzArrayObject, items), sizeof(TVMFFIObject));

@@ -2,6 +2,9 @@
 //!
 //! Each task sets up what it needs, and no more, under `target/xtask`. Deleting that folder starts afresh.
 
+mod bench;
+mod package;
+mod serve;
 mod setup;
 
 use std::{env, error::Error, ffi::OsString, path::PathBuf, process::ExitCode};
@@ -14,24 +17,39 @@ const USAGE: &str = "\
 Usage: cargo xtask TASK [ARGUMENTS]
 
 Tasks:
-  test [PART [ARGUMENTS]]     Run every test, or one part: rust, python (which drives the C tests) or onnx
+  test [PART [ARGUMENTS]]     Run every test, or one part: rust, memory (valgrind), python (and C), triton or onnx
+  bench call [OPTIONS]        Time a packed call, against tvm-ffi's C++ one
+  bench driver                Time runs in a worker process, against running them in process
+  bench link-params [OPTIONS] Time linking 1 GB of tensors, against copying their file
+  bench serve [OPTIONS]       Time the zoo's minilm through `wootz serve`, against running it in process
+  bench python [OPTIONS]      Time a small model from Python, against onnxruntime
   lint                        Run rustfmt, clippy, ruff and mypy
   conform [SUITE] [OPTIONS]   Judge a release build on `node` (ONNX's operator tests), `cases`, or both;
                               --update records which cases pass
   zoo [MODEL]...              Export real models and inputs for them (installs torch: about 6 GB)
   race [OPTIONS]              Time the zoo's models against onnxruntime and OpenVINO
 
-`conform`, `zoo` and `race` list their options with --help.
+`bench`, `conform`, `zoo` and `race` list their options with --help.
 
 Environment:
   WOOTZ_PYTHON   A Python interpreter that has the packages of tools/requirements already
   WOOTZ_ZOO      The zoo's folder, in place of target/xtask/zoo";
+
+/// A live object is only pointed into, which valgrind calls possibly lost. glibc's clean-up loses lists of its own.
+const UNDER_VALGRIND: &str = "target.'cfg(all())'.runner = ['valgrind', '--quiet', '--error-exitcode=9', \
+    '--leak-check=full', '--run-libc-freeres=no', '--show-leak-kinds=definite,indirect', \
+    '--errors-for-leak-kinds=definite,indirect']";
 
 fn main() -> ExitCode {
     let arguments: Vec<OsString> = env::args_os().skip(1).collect();
     let outcome = match split(&arguments) {
         (Some("test"), rest) => test(rest),
         (Some("lint"), []) => lint(),
+        (Some("bench"), [part, rest @ ..]) if part == "call" => bench::call(rest),
+        (Some("bench"), [part]) if part == "driver" => bench::driver(),
+        (Some("bench"), [part, rest @ ..]) if part == "link-params" => bench::link_params(rest),
+        (Some("bench"), [part, rest @ ..]) if part == "python" => package::bench(rest),
+        (Some("bench"), [part, rest @ ..]) if part == "serve" => serve::bench(rest),
         (Some("conform"), rest) => conform("release", rest),
         (Some("zoo"), rest) => zoo(rest),
         (Some("race"), rest) => race(rest),
@@ -58,14 +76,20 @@ fn split(arguments: &[OsString]) -> (Option<&str>, &[OsString]) {
 /// Uses the debug build throughout, whose assertions and overflow checks catch more.
 fn test(arguments: &[OsString]) -> Result {
     match split(arguments) {
-        (None, _) => ["rust", "python", "onnx"].iter().try_for_each(|part| test(&[part.into()])),
+        (None, _) => ["rust", "memory", "python", "triton", "onnx"].iter().try_for_each(|part| test(&[part.into()])),
         (Some("rust"), rest) => run(cargo().args(["test", "--workspace"]).args(rest)),
-        (Some("python"), rest) => {
-            let wootz = setup::wootz("debug")?;
-            run(python("test")?.current_dir(root()).env("WOOTZ", wootz).args(["-m", "pytest"]).args(rest))
+        (Some("memory"), rest) => {
+            run(cargo().args(["test", "--package", "wootz-ffi", "--tests", "--config", UNDER_VALGRIND]).args(rest))
         }
+        (Some("python"), rest) => {
+            run(cargo().args(["build", "--package", "wootz-c"]))?;
+            let wootz = setup::wootz("debug")?;
+            let mut python = package::python_with_package("dev")?;
+            run(python.current_dir(root()).env("WOOTZ", wootz).args(["-m", "pytest"]).args(rest))
+        }
+        (Some("triton"), rest) => serve::test_with_tritonclient(rest),
         (Some("onnx"), rest) => conform("debug", rest),
-        (Some(part), _) => Err(format!("there is no part {part:?}; choose rust, python or onnx").into()),
+        (Some(part), _) => Err(format!("there is no part {part:?}; choose rust, memory, python, triton or onnx").into()),
     }
 }
 

@@ -1,0 +1,54 @@
+//! Shares raised errors with tvm-ffi's own library, whenever the process has loaded that.
+//!
+//! A loaded library may be bound to its functions or to ours, and be called by either, so both hold every error.
+
+use super::loader::Handle;
+use crate::{Error, ErrorChannel, Object, ObjectHeader, ToArg, Value};
+use std::{
+    ffi::{CStr, c_void},
+    mem::{ManuallyDrop, transmute},
+    ptr::NonNull,
+    sync::OnceLock,
+};
+
+pub const LIBRARY: &CStr = c"libtvm_ffi.so";
+
+type SetRaised = unsafe extern "C" fn(*mut ObjectHeader);
+type MoveFromRaised = unsafe extern "C" fn(&mut Option<NonNull<ObjectHeader>>);
+
+impl ErrorChannel {
+    /// The channel to `libtvm_ffi.so`, which does nothing while that is not loaded. `Module::load` sets it.
+    pub const TVM_FFI: Self = Self { raise, take };
+}
+
+fn functions() -> Option<(SetRaised, MoveFromRaised)> {
+    static FOUND: OnceLock<(SetRaised, MoveFromRaised)> = OnceLock::new();
+    FOUND.get().copied().or_else(|| {
+        let library = ManuallyDrop::new(Handle::if_loaded(LIBRARY)?);
+        let addresses = (library.symbol("TVMFFIErrorSetRaised")?, library.symbol("TVMFFIErrorMoveFromRaised")?);
+        // SAFETY: `c_api.h` gives the functions these types.
+        Some(*FOUND.get_or_init(|| unsafe {
+            (
+                transmute::<NonNull<c_void>, SetRaised>(addresses.0),
+                transmute::<NonNull<c_void>, MoveFromRaised>(addresses.1),
+            )
+        }))
+    })
+}
+
+fn raise(error: &Error) {
+    if let Some((set_raised, _)) = functions() {
+        // SAFETY: our errors have tvm-ffi's layout, and it takes a reference of its own.
+        unsafe { set_raised(Value::from(error.clone()).as_raw().pointer()) };
+    }
+}
+
+fn take() -> Option<Error> {
+    let mut error = None;
+    // SAFETY: the function leaves null, or an error and a reference to it.
+    let error = unsafe {
+        functions()?.1(&mut error);
+        Object::from_raw(error?)
+    };
+    error.to_arg().get().ok()
+}
