@@ -1,6 +1,6 @@
 /* The interface of a library compiled by wootz: format version 1, for 64-bit Linux, in C99 or C++.
  *
- * Every model exports the same three functions. Any number of threads may call them at once. The library checks
+ * Every model exports the same functions. Any number of threads may call them at once. The library checks
  * counts, types, devices, ranks, dimensions and alignment; the caller promises that each pointer that is not null
  * leads to as much memory as its sizes say, and that nothing else writes to that memory during the call.
  * `wootz inspect model.so` prints a model's inputs and outputs, in call order.
@@ -47,6 +47,8 @@ typedef struct {
 enum {
     WOOTZ_NONE = 0,
     WOOTZ_TENSOR_POINTER = 7, /* Points to a WootzTensor. */
+    WOOTZ_C_STRING = 8,       /* Points to text that ends in NUL. */
+    WOOTZ_FIRST_OBJECT = 64,  /* From here on, points to something that starts with a WootzObject. */
     WOOTZ_TENSOR_OBJECT = 70, /* Points to a WootzTensorObject. */
     WOOTZ_ARRAY_OBJECT = 71   /* Points to a WootzArrayObject. */
 };
@@ -86,11 +88,11 @@ int __tvm_ffi_main(void* handle, const WootzValue* arguments, int32_t count, Woo
 /* The message of this thread's most recent failure, or "". It stays valid until this thread's next failure. */
 const char* wootz_last_error(void);
 
-/* Gives up a result of __tvm_ffi_main, and sets it to none. */
+/* Gives up the result of a packed call, and sets it to none. */
 static inline void wootz_release(WootzValue* value) {
-    if (value->type_index == WOOTZ_TENSOR_OBJECT || value->type_index == WOOTZ_ARRAY_OBJECT) {
+    if (value->type_index >= WOOTZ_FIRST_OBJECT) {
         WootzObject* object = (WootzObject*)value->pointer;
-        if ((uint32_t)__atomic_sub_fetch(&object->counts, 1, __ATOMIC_ACQ_REL) == 0) {
+        if ((uint32_t)__atomic_sub_fetch(&object->counts, 1, __ATOMIC_ACQ_REL) == 0 && object->deleter) {
             object->deleter(object, 1);
             if (__atomic_sub_fetch(&object->counts, (uint64_t)1 << 32, __ATOMIC_ACQ_REL) == 0) object->deleter(object, 2);
         }
@@ -113,7 +115,8 @@ enum {
     WOOTZ_INSUFFICIENT_OUTPUT = 5,    /* Some output's bytes exceed its capacity. */
     WOOTZ_INSUFFICIENT_WORKSPACE = 6, /* Try again with at least workspace_needed. */
     WOOTZ_CANCELLED = 7,              /* The cancel flag was set. */
-    WOOTZ_INTERNAL_ERROR = 8          /* A bug in wootz. */
+    WOOTZ_INTERNAL_ERROR = 8,         /* A bug in wootz. */
+    WOOTZ_EXTERNAL_ERROR = 9          /* An external function failed with a kind of error that is not above. */
 };
 
 /* Where an output goes. */
@@ -142,10 +145,20 @@ typedef struct {
     uint64_t workspace_needed; /* Set by the library: the bytes that the run had asked for when it ended. */
 } WootzArguments;
 
+/* A function that the model calls, and the host supplies. It runs on the thread that called the model, in that
+ * thread's own floating-point mode. Its arguments are pointers to contiguous tensors, valid until it returns: first
+ * its operands, which it must not write, then its results, which it must fill. It returns 0, or else sets *result to
+ * a WOOTZ_C_STRING such as "ValueError: k is negative", which must outlive the return, and returns -1. */
 typedef struct {
+    const char* name;
     int (*function)(void* handle, const WootzValue* arguments, int32_t count, WootzValue* result);
     void* handle;
 } WootzExternal;
+
+/* Supplies external functions to every later call of this library, through either entry. The table ends with an
+ * entry whose name is null, and may hold functions that the model does not use. It is not copied: keep it unchanged
+ * while any call can use it. A null table withdraws the earlier one. */
+void wootz_set_externals(const WootzExternal* table);
 
 typedef void (*WootzTask)(void* data, uint64_t index);
 
@@ -168,9 +181,11 @@ typedef struct {
     void (*parallel_for)(void* user, WootzTask task, void* data, uint64_t count);
     uint64_t threads; /* The default is WOOTZ_NUM_THREADS, or else the cores that the process may use. */
 
-    const uint32_t* cancel; /* The run stops soon after an atomic store makes this nonzero. */
+    /* The run stops soon after an atomic store makes this nonzero. A run that starts with it nonzero reports the
+     * outputs' shapes and workspace_needed, and touches no tensor's data. */
+    const uint32_t* cancel;
 
-    /* One for each external function that the library's descriptor lists. The compiler lists none yet. */
+    /* External functions for this run, found by name, in preference to those of wootz_set_externals. */
     const WootzExternal* externals;
     uint64_t external_count;
 
@@ -181,6 +196,28 @@ typedef struct {
 
 /* Runs the model, and returns a status. The context may be null. */
 int32_t wootz_run(const WootzContext* context, WootzArguments* arguments);
+
+/* ---- Linked weights. The output of `wootz link-params` has these functions, and no others. ---- */
+
+/* Everything that this points to is read-only, and lives as long as the library is loaded. */
+typedef struct {
+    const char* name;     /* UTF-8, followed by a NUL. No other weight has it. */
+    uint64_t name_length; /* Without that NUL. */
+    uint64_t bytes;
+    uint64_t packed;    /* 1 if the data is in a kernel's own layout. The tensor then has one axis. */
+    WootzTensor tensor; /* Contiguous, and aligned to WOOTZ_ALIGNMENT. */
+} WootzWeight;
+
+/* Each fills in *weight and returns 0, or returns -1 if there is no such weight. Indices follow the names' order. */
+int32_t wootz_weight_at(uint64_t index, WootzWeight* weight);
+int32_t wootz_weight_named(const char* name, uint64_t name_length, WootzWeight* weight);
+
+/* The same as packed functions: () -> int, (index) -> string, (name) -> tensor object and (name) -> bool. Their errors
+ * go to tvm-ffi or to wootz's Module, if that is the caller, and not to wootz_last_error(). */
+int __tvm_ffi_weight_count(void* handle, const WootzValue* arguments, int32_t count, WootzValue* result);
+int __tvm_ffi_weight_name(void* handle, const WootzValue* arguments, int32_t count, WootzValue* result);
+int __tvm_ffi_weight(void* handle, const WootzValue* arguments, int32_t count, WootzValue* result);
+int __tvm_ffi_weight_is_packed(void* handle, const WootzValue* arguments, int32_t count, WootzValue* result);
 
 #ifdef __cplusplus
 }

@@ -11,6 +11,12 @@ import tvm_ffi.libinfo
 
 ROOT = Path(__file__).parents[2]
 CC = ["cc", "-std=c11", "-Wall", "-Wextra", "-Werror", "-I", ROOT / "include"]
+# A live object is only pointed into, which valgrind calls possibly lost. glibc's clean-up loses lists of its own.
+VALGRIND = ["valgrind", "--quiet", "--error-exitcode=9", "--leak-check=full", "--run-libc-freeres=no"]
+VALGRIND += ["--show-leak-kinds=definite,indirect", "--errors-for-leak-kinds=definite,indirect"]
+LOOK_UP = {"wootz_weight_at", "wootz_weight_named"} | {
+    f"__tvm_ffi_weight{suffix}" for suffix in ("", "_count", "_name", "_is_packed")
+}
 
 
 def run(*command, status=0):
@@ -31,7 +37,11 @@ def test_our_layouts_are_those_of_the_tvm_ffi_headers():
 
 
 def test_the_packed_call(sum_and_product):
-    run(build("tests/c/packed_call.c", sum_and_product))
+    run(*VALGRIND, build("tests/c/packed_call.c", sum_and_product))
+
+
+def test_the_look_up_of_weights(digits):
+    assert " packed " in run(*VALGRIND, build("tests/c/weights.c", digits))
 
 
 @pytest.mark.parametrize(("name", "digit"), [("three", 3), ("seven", 7)])
@@ -48,7 +58,7 @@ def test_a_library_needs_only_libc_and_exports_only_its_interface(transformer):
     needed = re.findall(r"\(NEEDED\).*\[(.*)\]", run("readelf", "--dynamic", transformer))
     assert "libc.so.6" in needed and set(needed) <= {"libc.so.6", "libm.so.6"}
     exported = run("nm", "--dynamic", "--defined-only", "--format=just-symbols", transformer).split()
-    assert sorted(exported) == ["__tvm_ffi_main", "wootz_last_error", "wootz_run"]
+    assert set(exported) == {"__tvm_ffi_main", "wootz_last_error", "wootz_run", "wootz_set_externals", *LOOK_UP}
 
 
 def test_weights_are_in_a_read_only_section(transformer):

@@ -8,10 +8,13 @@ extern crate alloc;
 pub mod descriptor;
 mod dlpack;
 mod dtype;
+mod execution;
 mod packed;
 mod run;
+mod weight;
 
 pub use dlpack::{DLDataType, DLDevice, DLTensor};
 pub use dtype::DType;
 pub use packed::{ArrayObject, ObjectHeader, PackedFunction, TensorObject, Value};
 pub use run::{ALIGNMENT, Arguments, Binding, Context, External, MAX_THREADS, Output, RunFunction, Status, Task};
+pub use weight::LinkedWeight;

@@ -19,6 +19,10 @@ pub enum Command {
     Bench(Bench),
     /// Describe a model or a library, without running anything
     Inspect(Inspect),
+    /// Turn a file of tensors into linked constants that can be looked up by name
+    LinkParams(LinkParams),
+    /// Serve models or libraries over HTTP, in the Open Inference Protocol
+    Serve(crate::serve::Serve),
 }
 
 #[derive(Args)]
@@ -67,9 +71,21 @@ pub struct Inspect {
     /// An ONNX file, or a library compiled from one
     #[arg(value_name = "MODEL|LIBRARY")]
     pub subject: PathBuf,
+    /// List a library's weights
+    #[arg(long)]
+    pub weights: bool,
     /// Print JSON
     #[arg(long)]
     pub json: bool,
+}
+
+#[derive(Args)]
+pub struct LinkParams {
+    /// A .safetensors, .npz or TVM .params file
+    pub file: PathBuf,
+    /// Where to write a shared library, an object file or LLVM IR
+    #[arg(short, long, value_name = "OUT.{so,o,ll}")]
+    pub output: PathBuf,
 }
 
 #[derive(Args)]
@@ -77,7 +93,7 @@ pub struct Call {
     /// An ONNX file, or a library compiled from one
     #[arg(value_name = "MODEL|LIBRARY")]
     pub subject: PathBuf,
-    /// Inputs: .npz or .safetensors by name, .npy or .pb by position, or any of them as NAME=FILE
+    /// Inputs: .npz, .safetensors or .params by name, .npy or .pb by position, or any of them as NAME=FILE
     #[arg(value_name = "FILE|NAME=FILE")]
     pub inputs: Vec<PathBuf>,
     /// How many threads to run on; 0 means the usable cores
@@ -96,6 +112,9 @@ pub struct Build {
     /// Fix an input's value, and remove it from the signature
     #[arg(long = "const", value_name = "INPUT=FILE", value_parser = PathBufValueParser::new().try_map(require_name))]
     pub constants: Vec<PathBuf>,
+    /// Keep an input that has an initializer in the signature, with that as its default
+    #[arg(long, value_name = "INPUT")]
+    pub overridable: Vec<String>,
     /// native, x86-64, x86-64-v2, x86-64-v3 (AVX2) or x86-64-v4 (AVX-512) [default: native]
     #[arg(long, value_name = "CPU")]
     pub target: Option<String>,
@@ -126,7 +145,7 @@ fn require_name(argument: PathBuf) -> Result<PathBuf, &'static str> {
 }
 
 /// Reads an empty variable as a library does.
-fn parse_threads(text: &str) -> Result<usize, ParseIntError> {
+pub fn parse_threads(text: &str) -> Result<usize, ParseIntError> {
     if text.trim().is_empty() { Ok(0) } else { text.trim().parse() }
 }
 

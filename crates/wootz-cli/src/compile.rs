@@ -61,6 +61,7 @@ fn options(model: &Path, build: &Build) -> Result<Options> {
     for (input, shape) in &build.sizes.shapes {
         options = options.shape(input, shape);
     }
+    options = build.overridable.iter().fold(options, Options::overridable);
     let declared = if build.constants.is_empty() { Vec::new() } else { wootz_onnx::survey(model)?.inputs };
     for source in Source::parse_all(&build.constants)? {
         let unnamed = || format!("--const {0}: name its input, as in INPUT={0}", source.path.display());

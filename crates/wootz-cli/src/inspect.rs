@@ -2,18 +2,19 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde_json::{Value, json};
-use wootz::{Descriptor, Dimension, TensorInfo};
+use wootz::{Descriptor, Dimension, TensorInfo, WeightInfo};
 use wootz_onnx::{Declared, DeclaredDim, Survey, Unsupported};
 
 use crate::{arguments::Inspect, subject, summary::short, terminal::Table};
 
-pub fn inspect(Inspect { subject, json }: &Inspect) -> Result<String> {
+pub fn inspect(Inspect { subject, weights, json }: &Inspect) -> Result<String> {
     Ok(if subject::is_library(subject)? {
         let descriptor = wootz::read_descriptor(subject)?;
-        if *json { format!("{:#}\n", library_json(&descriptor)) } else { library_text(&descriptor) }
+        if *json { format!("{:#}\n", library_json(&descriptor)) } else { library_text(&descriptor, *weights) }
     } else {
+        ensure!(!weights, "--weights lists what a library stores, so compile {} first", subject.display());
         let survey = wootz_onnx::survey(subject)?;
         if *json { format!("{:#}\n", model_json(&survey)) } else { model_text(&survey) }
     })
@@ -65,13 +66,21 @@ fn model_json(model: &Survey) -> Value {
     })
 }
 
-fn library_text(library: &Descriptor) -> String {
+fn library_text(library: &Descriptor, list_weights: bool) -> String {
     let mut table = Table::default();
-    table.row("library", format!("for {}{}", library.target, if library.strict_math { ", strict math" } else { "" }));
+    let kind = if library.outputs.is_empty() { "parameters" } else { "library" };
+    table.row(kind, format!("for {}{}", library.target, if library.strict_math { ", strict math" } else { "" }));
     for (label, ports) in [("input", &library.inputs), ("output", &library.outputs)] {
         ports.iter().for_each(|port| table.row(label, format!("{}: {}", port.name, type_of(port, &library.symbols))));
     }
     table.row("weights", weights_text(library.weights.len(), weight_bytes(library)));
+    // Parameters have nothing else to show.
+    for WeightInfo { name, dtype, shape, length, packed, .. } in
+        by_name(library).filter(|_| list_weights || library.outputs.is_empty())
+    {
+        let storage = if *packed { format!(", packed into {length} bytes") } else { String::new() };
+        table.row("weight", format!("{name}: {dtype}{shape:?}{storage}"));
+    }
     table.into()
 }
 
@@ -81,12 +90,17 @@ fn library_json(library: &Descriptor) -> Value {
         _ => json!(size_text(dimension, &library.symbols)),
     };
     let port = |port: &TensorInfo| json!({"name": port.name, "dtype": port.dtype.name(), "shape": Value::from_iter(port.shape.iter().map(size))});
+    let weight = |weight: &WeightInfo| {
+        let WeightInfo { name, dtype, shape, length, packed, .. } = weight;
+        json!({"name": name, "dtype": dtype.name(), "shape": shape, "bytes": length, "packed": packed})
+    };
     json!({
-        "kind": "library",
+        "kind": if library.outputs.is_empty() { "parameters" } else { "library" },
         "inputs": Value::from_iter(library.inputs.iter().map(port)),
         "outputs": Value::from_iter(library.outputs.iter().map(port)),
         "weight_count": library.weights.len(),
         "weight_bytes": weight_bytes(library),
+        "weights": Value::from_iter(by_name(library).map(weight)),
         "target": library.target,
         "strict_math": library.strict_math,
     })
@@ -104,6 +118,11 @@ fn size_text(dimension: &Dimension, symbols: &[String]) -> String {
 pub fn type_of(port: &TensorInfo, symbols: &[String]) -> String {
     let sizes: Vec<_> = port.shape.iter().map(|dimension| size_text(dimension, symbols)).collect();
     format!("{}[{}]", port.dtype, sizes.join(", "))
+}
+
+/// The order in which the library's own look-up lists them.
+fn by_name(library: &Descriptor) -> impl Iterator<Item = &WeightInfo> {
+    library.weights.iter().map(|weight| (&weight.name, weight)).collect::<BTreeMap<_, _>>().into_values()
 }
 
 fn weight_bytes(library: &Descriptor) -> u64 {

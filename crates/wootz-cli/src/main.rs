@@ -8,8 +8,10 @@ mod compile;
 mod files;
 mod inputs;
 mod inspect;
+mod link_params;
 mod made_up;
 mod run;
+mod serve;
 mod subject;
 mod summary;
 mod terminal;
@@ -25,6 +27,8 @@ fn main() -> ExitCode {
         Command::Run(arguments) => run::run(&arguments),
         Command::Bench(arguments) => bench::bench(&arguments),
         Command::Inspect(arguments) => inspect::inspect(&arguments),
+        Command::Serve(arguments) => serve::serve(arguments),
+        Command::LinkParams(arguments) => link_params::link_params(&arguments),
     };
     match report.and_then(|text| terminal::print(&text)) {
         Ok(()) => ExitCode::SUCCESS,

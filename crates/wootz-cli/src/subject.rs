@@ -40,8 +40,8 @@ pub fn load(call: &Call) -> Result<Loaded> {
     let Call { subject, build, .. } = call;
     if is_library(subject)? {
         ensure!(
-            build.constants.is_empty() && build.target.is_none() && !build.strict_math,
-            "{} is already compiled, so --const, --target and --strict-math cannot apply",
+            build.constants.is_empty() && build.overridable.is_empty() && build.target.is_none() && !build.strict_math,
+            "{} is already compiled, so --const, --overridable, --target and --strict-math cannot apply",
             subject.display()
         );
         return open(subject, call.threads, None);

@@ -23,7 +23,7 @@ use wootz_abi::{
 /// The hidden symbols at the starts of the descriptor and the weights.
 pub const DATA_SYMBOLS: [&str; 2] = ["wootz_descriptor", "wootz_weights"];
 
-const PAGE_BYTES: u64 = 4096;
+pub const PAGE_BYTES: u64 = 4096;
 
 /// Writes the bytes of the weight with a given index.
 pub type WriteWeight<'a> = &'a dyn Fn(usize, &mut dyn Write) -> io::Result<()>;

@@ -7,8 +7,8 @@ use crate::Error;
 use object::{Endianness, Object, ObjectSymbol, read::elf::ElfFile64};
 use std::collections::BTreeSet;
 
-const LIBC: &str = "abort bcmp clock_gettime dladdr dlclose dlopen dlsym fclose fopen fread free getenv getpid \
-    madvise malloc memchr memcmp memcpy memmove memset mmap munmap posix_memalign pthread_create \
+const LIBC: &str = "abort bcmp calloc clock_gettime dladdr dlclose dlopen dlsym fclose fopen fread free getenv \
+    getpid madvise malloc memchr memcmp memcpy memmove memset mmap munmap posix_memalign pthread_create \
     pthread_getspecific pthread_join pthread_key_create pthread_key_delete pthread_setspecific pthread_sigmask \
     sched_getaffinity sched_yield strlen syscall";
 

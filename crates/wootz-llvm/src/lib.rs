@@ -6,12 +6,15 @@ mod codegen;
 mod elf;
 mod imports;
 mod link;
+mod lookup;
+mod parameters;
 mod print;
 mod program;
 mod toolchain;
 
 pub use codegen::{Cpu, assembly};
 pub use link::{LibraryParts, link_library};
+pub use parameters::{Form, Parameter, ParameterFile};
 pub use program::{assembly_text, build_library, llvm_text};
 
 /// Why a library could not be made.

@@ -7,10 +7,11 @@ use crate::{
     Cpu, Error, codegen,
     elf::{self, DATA_SYMBOLS, WeightLayout},
     imports::imports,
-    toolchain,
+    lookup, toolchain,
 };
 use rayon::prelude::*;
 use std::{
+    env,
     fs::{self, File},
     io::{self, Write},
     path::Path,
@@ -27,7 +28,8 @@ pub struct LibraryParts<'a> {
     pub passes: &'a str,
     /// LLVM IR with no triple or data layout. One module defines `wootz_graph`.
     pub modules: &'a [String],
-    /// What the library says about itself. Its weights' offsets are where they will be, from `wootz_weights`.
+    /// What the library says about itself. Its weights have distinct names, and their offsets are where they will
+    /// be, from `wootz_weights`.
     pub descriptor: Descriptor,
     /// Writes the weight with this index in the descriptor: exactly its length. It is called once for each, in order
     /// of offset, on the calling thread.
@@ -37,9 +39,7 @@ pub struct LibraryParts<'a> {
 /// Writes the library to `output`, telling `progress` what it is doing.
 pub fn link_library(parts: LibraryParts<'_>, output: &Path, progress: &(dyn Fn(&str) + Sync)) -> Result<(), Error> {
     let LibraryParts { cpu, passes, modules, descriptor, write_weight } = parts;
-    if !cfg!(all(target_arch = "x86_64", target_os = "linux")) {
-        return Err(Error::Toolchain("wootz compiles models on x86-64 Linux only".into()));
-    }
+    require_supported_host()?;
     if !descriptor.is_consistent() {
         return Err(Error::Link("the signature has a dimension that no input determines".into()));
     }
@@ -57,9 +57,10 @@ pub fn link_library(parts: LibraryParts<'_>, output: &Path, progress: &(dyn Fn(&
     // This one has no name, so it vanishes even if the process is killed.
     let data = tempfile::tempfile_in(folder).map_err(cannot_write)?;
 
+    let lookup = lookup::module(&descriptor.weights) + "@wootz_weights = external hidden constant i8";
     let mut objects = Ok(Vec::new());
     let written = rayon::in_place_scope(|scope| {
-        scope.spawn(|_| objects = compile_modules(modules, cpu, passes, progress));
+        scope.spawn(|_| objects = compile_modules(modules, &lookup, cpu, passes, progress));
         elf::write_data_object(&data, &encoded, &descriptor.weights, &layout, write_weight)
     });
     let objects = objects?;
@@ -68,35 +69,67 @@ pub fn link_library(parts: LibraryParts<'_>, output: &Path, progress: &(dyn Fn(&
     progress("linking");
     let objects: Vec<&[u8]> = objects.iter().map(Vec::as_slice).chain([wootz_support::OBJECT]).collect();
     let workshop = tempfile::Builder::new().prefix(".wootz-").tempdir_in(folder).map_err(cannot_write)?;
+    let exports = [wootz_support::EXPORTS, lookup::EXPORTS].concat();
+    let inputs = write_inputs(workshop.path(), &objects, &exports, cannot_write)?;
+    run_lld(lld, workshop.path(), &inputs, Some(data))?;
+    fs::rename(workshop.path().join(LINKED), output).map_err(cannot_write)
+}
+
+/// Links an object that holds the look-up of weights and all that it refers to, and returns the library's bytes.
+pub(crate) fn link_lookup(object: &[u8]) -> Result<Vec<u8>, Error> {
+    let cannot_write = |cause| Error::Write { path: env::temp_dir(), cause };
+    let workshop = tempfile::tempdir().map_err(cannot_write)?;
+    let inputs = write_inputs(workshop.path(), &[object], lookup::EXPORTS, cannot_write)?;
+    run_lld(toolchain::lld()?, workshop.path(), &inputs, None)?;
+    fs::read(workshop.path().join(LINKED)).map_err(cannot_write)
+}
+
+pub(crate) fn require_supported_host() -> Result<(), Error> {
+    match cfg!(all(target_arch = "x86_64", target_os = "linux")) {
+        true => Ok(()),
+        false => Err(Error::Toolchain("wootz makes native code on x86-64 Linux only".into())),
+    }
+}
+
+/// Writes the script, the objects and stand-ins for what they import, and returns the names of all but the script.
+fn write_inputs(
+    workshop: &Path,
+    objects: &[&[u8]],
+    exports: &[&str],
+    cannot_write: impl Fn(io::Error) -> Error,
+) -> Result<Vec<String>, Error> {
     let mut inputs = Vec::new();
     let mut add_input = |name: String, bytes: &[u8]| {
-        let written = fs::write(workshop.path().join(&name), bytes);
+        let written = fs::write(workshop.join(&name), bytes);
         inputs.push(name);
-        written.map_err(cannot_write)
+        written.map_err(&cannot_write)
     };
     for (index, object) in objects.iter().enumerate() {
         add_input(format!("{index}.o"), object)?;
     }
-    for library in imports(objects.into_iter(), &DATA_SYMBOLS)?.iter().filter(|library| !library.functions.is_empty()) {
+    let libraries = imports(objects.iter().copied(), &DATA_SYMBOLS)?;
+    for library in libraries.iter().filter(|library| !library.functions.is_empty()) {
         add_input(library.soname.into(), &elf::stub_library(library).map_err(|error| Error::Link(error.to_string()))?)?;
     }
-    fs::write(workshop.path().join(SCRIPT), linker_script()).map_err(cannot_write)?;
-    run_lld(lld, workshop.path(), &inputs, data)?;
-    fs::rename(workshop.path().join(LINKED), output).map_err(cannot_write)
+    fs::write(workshop.join(SCRIPT), linker_script(exports)).map_err(cannot_write)?;
+    Ok(inputs)
 }
 
+/// The CPU for code that may run before any check.
+pub(crate) const BASELINE: Cpu<'_> = Cpu { name: "x86-64", features: "" };
 const SCRIPT: &str = "script.ld";
 const LINKED: &str = "linked";
 
 fn compile_modules(
     modules: &[String],
+    lookup: &str,
     cpu: Cpu<'_>,
     passes: &str,
     progress: &(dyn Fn(&str) + Sync),
 ) -> Result<Vec<Vec<u8>>, Error> {
-    // Support code calls these before any check, so they too are compiled for the baseline CPU.
-    let helpers = (include_str!("x86_64.ll"), Cpu { name: "x86-64", features: "" }, "");
-    let jobs: Vec<_> = modules.iter().map(|ir| (ir.as_str(), cpu, passes)).chain([helpers]).collect();
+    // These may be called before any check, so they too are compiled for the baseline CPU.
+    let helpers = [include_str!("x86_64.ll"), lookup].map(|ir| (ir, BASELINE, ""));
+    let jobs: Vec<_> = modules.iter().map(|ir| (ir.as_str(), cpu, passes)).chain(helpers).collect();
     let done = AtomicUsize::new(0);
     let compile = |&(ir, cpu, passes)| {
         let object = codegen::object(ir, cpu, passes);
@@ -109,21 +142,24 @@ fn compile_modules(
 }
 
 /// The weights go last, so that their size never comes between code and anything that it reaches with 32 bits.
-fn linker_script() -> String {
-    let exports = wootz_support::EXPORTS.join("; ");
+fn linker_script(exports: &[&str]) -> String {
+    let exports = exports.join("; ");
     format!(
         "VERSION {{ {{ global: {exports}; local: *; }}; }}\n\
          SECTIONS {{ {WEIGHTS_SECTION} : {{ KEEP(*({WEIGHTS_SECTION})) }} }} INSERT AFTER .bss;\n"
     )
 }
 
-fn run_lld(lld: &Path, workshop: &Path, inputs: &[String], data: File) -> Result<(), Error> {
+fn run_lld(lld: &Path, workshop: &Path, inputs: &[String], data: Option<File>) -> Result<(), Error> {
     let mut command = Command::new(lld);
     command.current_dir(workshop).args(["-flavor", "gnu", "-shared", "-o", LINKED, "-T", SCRIPT]);
     command.args(["-z", "defs", "-z", "now", "-z", "noexecstack", "-Bsymbolic"]);
     command.args(["--gc-sections", "--strip-debug", "--eh-frame-hdr"]);
-    // The data object has no name, so lld opens it through its standard input.
-    command.arg("/proc/self/fd/0").stdin(data).args(inputs);
+    if let Some(data) = data {
+        // The data object has no name, so lld opens it through its standard input.
+        command.arg("/proc/self/fd/0").stdin(data);
+    }
+    command.args(inputs);
     let result =
         command.output().map_err(|error| Error::Toolchain(format!("cannot run {}: {error}", lld.display())))?;
     if !result.status.success() {

@@ -4,11 +4,11 @@ use std::path::Path;
 
 use rayon::prelude::*;
 use wootz_abi::descriptor::{Descriptor, Dimension, FailureKind, Message, TensorInfo, WeightInfo};
-use wootz_graph::{Atom, Dim, Type};
+use wootz_graph::{Atom, Dim};
 use wootz_kernel::loops::Function;
-use wootz_kernel::{Failure, Program, Weight};
+use wootz_kernel::{Argument, Failure, Program, Weight};
 
-use crate::{Cpu, Error, LibraryParts, assembly, link_library, print};
+use crate::{Cpu, Error, LibraryParts, assembly, link_library, lookup, print};
 
 /// The loops are already shaped and vectorised, so LLVM only has to tidy them.
 const PASSES: &str = "function(sroa<modify-cfg>,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,\
@@ -64,11 +64,17 @@ fn describe(program: &Program) -> Descriptor {
         (_, Some(Atom::Symbol(id))) => Dimension::Symbol(id as usize),
         _ => Dimension::Computed(signature.dim_text(dim)),
     };
-    let port = |(name, ty): &(String, Type)| TensorInfo {
-        name: name.clone(),
-        dtype: ty.dtype,
-        shape: ty.shape.iter().map(dimension).collect(),
+    let port = |argument: &Argument| TensorInfo {
+        default: argument.default,
+        optional: argument.is_optional,
+        opaque: argument.is_opaque,
+        aliases: argument.extends.into_iter().collect(),
+        ..TensorInfo::new(&argument.name, argument.ty.dtype, argument.ty.shape.iter().map(dimension).collect())
     };
+    let mut inputs: Vec<TensorInfo> = signature.inputs.iter().map(port).collect();
+    for position in 1..inputs.len() {
+        inputs[position].presence = inputs[position - 1].optional;
+    }
     let weight = |weight: &Weight| WeightInfo {
         name: weight.name.clone(),
         dtype: weight.tensor.dtype(),
@@ -88,9 +94,9 @@ fn describe(program: &Program) -> Descriptor {
         target: program.target.cpu.into(),
         strict_math: program.options.strict_math,
         symbols: signature.symbols.clone(),
-        inputs: signature.inputs.iter().map(port).collect(),
+        inputs,
         outputs: signature.outputs.iter().map(port).collect(),
-        weights: program.weights.iter().map(weight).collect(),
+        weights: lookup::distinguish(program.weights.iter().map(weight).collect()),
         externals: program.externals.clone(),
         messages: program.failures.iter().map(message).collect(),
     }

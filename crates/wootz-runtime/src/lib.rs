@@ -10,13 +10,23 @@
 //! # Ok::<(), wootz_runtime::Error>(())
 //! ```
 
+mod driver;
+mod externals;
+mod execution;
 mod library;
+mod memory;
+mod raw;
 mod runner;
 mod tensor;
+mod weights;
 
+pub use driver::{Driver, DriverOptions, worker_main};
+pub use execution::{Argument, Canceller, Element, Execution, Key, Running};
 pub use library::{Library, read_descriptor};
+pub use memory::{Access, Memory};
 pub use runner::Runner;
 pub use tensor::{Tensor, TensorRef};
+pub use weights::{Weight, Weights};
 pub use wootz_abi::descriptor::{Descriptor, Dimension, FORMAT_VERSION, TensorInfo, WeightInfo};
 pub use wootz_abi::{DType, Status};
 

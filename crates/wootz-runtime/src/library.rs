@@ -3,7 +3,7 @@
 //! No code from a file runs until its descriptor has been accepted, and the code that is loaded is that of the file
 //! which the path names now, whatever was loaded from the same path before.
 
-use crate::{Descriptor, Error, Runner, Tensor, TensorRef};
+use crate::{Descriptor, Error, Runner, Tensor, TensorRef, Weights, externals::Externals};
 use object::{Architecture, Endianness, Object, ObjectKind, ObjectSection, ReadCache, read::elf::ElfFile64};
 use std::{
     error::Error as _,
@@ -12,6 +12,7 @@ use std::{
     num::NonZeroUsize,
     os::unix::fs::MetadataExt,
     path::Path,
+    sync::Arc,
 };
 use wootz_abi::{RunFunction, descriptor::DESCRIPTOR_SECTION};
 
@@ -20,43 +21,38 @@ use wootz_abi::{RunFunction, descriptor::DESCRIPTOR_SECTION};
 pub struct Library {
     descriptor: Descriptor,
     pub(crate) entry: RunFunction,
+    pub(crate) externals: Externals,
     pub(crate) threads: Option<NonZeroUsize>,
-    /// Keeps `entry` mapped.
-    _handle: libloading::Library,
+    /// These also keep `entry` mapped.
+    weights: Weights,
 }
 
 impl Library {
     /// Loads the library at `path`. It is native code: load only files that you would trust as programs.
+    ///
+    /// The external functions that the model calls are taken from the registry now, and a missing one is an error.
     pub fn load(path: impl AsRef<Path>) -> Result<Self, Error> {
         let path = path.as_ref();
         Self::open(path).map_err(|reason| Error::Load { path: path.into(), reason })
     }
 
     fn open(path: &Path) -> Result<Self, String> {
-        let file = open_file(path)?;
-        let (descriptor, architecture) = describe(&file)?;
-        if architecture != Architecture::X86_64 || !cfg!(target_arch = "x86_64") {
-            return Err(format!("it was compiled for {}, which this machine cannot run", descriptor.target));
-        }
-        let inode = file.metadata().map_err(|error| error.to_string())?.ino();
-        let name = spell_with_inode(&fs::canonicalize(path).map_err(|error| error.to_string())?, inode);
-        let explain = |error: libloading::Error| error.source().map_or(error.to_string(), ToString::to_string);
-        // SAFETY: the descriptor shows a wootz library, which has no initialiser and exports `wootz_run` with this type.
-        let (handle, entry) = unsafe {
-            let flags = libloading::os::unix::RTLD_NOW | libloading::os::unix::RTLD_LOCAL;
-            let handle = libloading::os::unix::Library::open(Some(&name), flags).map_err(explain)?;
-            let entry = *handle.get::<RunFunction>(b"wootz_run").map_err(explain)?;
-            (handle.into(), entry)
-        };
-        if fs::metadata(&name).map_err(|error| error.to_string())?.ino() != inode {
-            return Err("it was replaced while it was being loaded".into());
-        }
-        Ok(Self { descriptor, entry, threads: None, _handle: handle })
+        let (descriptor, handle) = map(path)?;
+        // SAFETY: the descriptor shows a wootz library, whose `wootz_run` has this type.
+        let entry = unsafe { handle.get::<RunFunction>(b"wootz_run") };
+        let entry = *entry.map_err(|_| "it holds linked parameters, and no model to run")?;
+        let externals = Externals::find(&descriptor.externals)?;
+        Ok(Self { descriptor, entry, externals, threads: None, weights: Weights::of(handle)? })
     }
 
     /// The signature, weights and options.
     pub fn descriptor(&self) -> &Descriptor {
         &self.descriptor
+    }
+
+    /// The linked weights, by name.
+    pub fn weights(&self) -> &Weights {
+        &self.weights
     }
 
     /// Sets how many threads a run uses. `None` leaves that to `WOOTZ_NUM_THREADS`, or else the usable cores.
@@ -84,7 +80,26 @@ pub fn read_descriptor(path: impl AsRef<Path>) -> Result<Descriptor, Error> {
     described.map(|(descriptor, _)| descriptor).map_err(|reason| Error::Load { path: path.into(), reason })
 }
 
-fn open_file(path: &Path) -> Result<File, String> {
+/// Loads a model or linked parameters.
+pub(crate) fn map(path: &Path) -> Result<(Descriptor, Arc<libloading::Library>), String> {
+    let file = open_file(path)?;
+    let (descriptor, architecture) = describe(&file)?;
+    if architecture != Architecture::X86_64 || !cfg!(target_arch = "x86_64") {
+        return Err(format!("it was compiled for {}, which this machine cannot run", descriptor.target));
+    }
+    let inode = file.metadata().map_err(|error| error.to_string())?.ino();
+    let name = spell_with_inode(&std::path::absolute(path).map_err(|error| error.to_string())?, inode);
+    let explain = |error: libloading::Error| error.source().map_or(error.to_string(), ToString::to_string);
+    let flags = libloading::os::unix::RTLD_NOW | libloading::os::unix::RTLD_LOCAL;
+    // SAFETY: the descriptor shows a wootz library, which has no initialiser.
+    let handle = unsafe { libloading::os::unix::Library::open(Some(&name), flags) }.map_err(explain)?;
+    if fs::metadata(&name).map_err(|error| error.to_string())?.ino() != inode {
+        return Err("it was replaced while it was being loaded".into());
+    }
+    Ok((descriptor, Arc::new(handle.into())))
+}
+
+pub(crate) fn open_file(path: &Path) -> Result<File, String> {
     // Checked first, since opening a pipe would wait for a writer.
     if !fs::metadata(path).map_err(|error| error.to_string())?.is_file() {
         return Err("it is not a regular file".into());
@@ -92,7 +107,7 @@ fn open_file(path: &Path) -> Result<File, String> {
     File::open(path).map_err(|error| error.to_string())
 }
 
-fn describe(file: &File) -> Result<(Descriptor, Architecture), String> {
+pub(crate) fn describe(file: &File) -> Result<(Descriptor, Architecture), String> {
     let cache = ReadCache::new(file);
     if object::FileKind::parse(&cache).ok() != Some(object::FileKind::Elf64) {
         return Err("it is not a library compiled by wootz".into());

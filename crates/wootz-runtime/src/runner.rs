@@ -63,7 +63,7 @@ impl<'a> Runner<'a> {
         };
         // SAFETY: every pointer was just taken from memory that outlives the call, and each input covers its shape.
         let status =
-            unsafe { (self.library.entry)(&context, &mut Arguments::new(&self.raw_inputs, &mut self.raw_outputs)) };
+            unsafe { self.library.enter(&context, &mut Arguments::new(&self.raw_inputs, &mut self.raw_outputs)) };
         if status != Status::OK {
             let message = CStr::from_bytes_until_nul(&self.message).unwrap_or_default();
             return Err(Error::Run { status, message: message.to_string_lossy().into() });

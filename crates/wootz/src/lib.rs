@@ -17,16 +17,25 @@
 //!
 //! A program that only runs libraries can depend on `wootz-runtime`, which holds no compiler code.
 
+mod api;
+mod custom;
 mod options;
 #[doc(hidden)] // Shared with the command line; not a stable interface.
 pub mod output;
+mod parameters;
 mod pipeline;
+pub mod te;
 
 pub use options::Options;
+pub use parameters::Parameters;
 pub use pipeline::{Stage, compile, compile_with_progress, emit};
+pub use wootz_abi::{DLDataType, DLDevice, DLTensor};
+pub use wootz_ffi as ffi;
+pub use wootz_runtime::{Driver, DriverOptions, worker_main};
+pub use wootz_runtime::{Access, Argument, Canceller, Element, Execution, Key, Memory, Running};
 pub use wootz_runtime::{
     DType, Descriptor, Dimension, Error as RuntimeError, Library, Runner, Status, Tensor, TensorInfo, TensorRef,
-    WeightInfo, read_descriptor,
+    Weight, WeightInfo, Weights, read_descriptor,
 };
 
 /// Why a model was not compiled. The text uses the model's own names.
@@ -34,6 +43,12 @@ pub use wootz_runtime::{
 #[error("{message}")]
 pub struct Error {
     message: String,
+}
+
+impl From<Error> for ffi::Error {
+    fn from(error: Error) -> Self {
+        Self::value_error(error)
+    }
 }
 
 impl Error {

@@ -2,8 +2,9 @@
 
 mod npy;
 mod npz;
+mod params;
 
-use std::{fs, path::Path};
+use std::{fs, io, path::Path};
 
 use anyhow::{Context, Result, bail};
 use bytes::Bytes;
@@ -26,6 +27,7 @@ pub enum Format {
     Npz,
     Safetensors,
     Onnx,
+    Params,
 }
 
 impl Format {
@@ -35,14 +37,15 @@ impl Format {
             Some("npz") => Format::Npz,
             Some("safetensors") => Format::Safetensors,
             Some("pb") => Format::Onnx,
-            _ => bail!("a tensor file's name must end in .npy, .npz, .safetensors or .pb"),
+            Some("params") => Format::Params,
+            _ => bail!("a tensor file's name must end in .npy, .npz, .safetensors, .params or .pb"),
         })
     }
 }
 
 pub fn read(path: &Path) -> Result<Contents> {
     let failure = || format!("cannot read {}", path.display());
-    let bytes = || fs::read(path).map(Bytes::from).with_context(failure);
+    let bytes = || contents(path).with_context(failure);
     let members = match Format::of(path).with_context(failure)? {
         Format::Npy => return Ok(Contents::One { name: None, tensor: npy::read(bytes()?).with_context(failure)? }),
         Format::Onnx => {
@@ -51,12 +54,22 @@ pub fn read(path: &Path) -> Result<Contents> {
         }
         Format::Npz => npz::read(&bytes()?),
         Format::Safetensors => read_safetensors(&bytes()?),
+        Format::Params => params::read(bytes()?),
     };
     let located = members.with_context(failure)?.into_iter().map(|(name, tensor)| {
         let tensor = tensor.with_context(|| format!("cannot read {name:?} from {}", path.display()));
         (name, tensor)
     });
     Ok(Contents::Archive(located.collect()))
+}
+
+/// Maps a regular file, so that tensors can be slices of it.
+fn contents(path: &Path) -> io::Result<Bytes> {
+    if !fs::metadata(path)?.is_file() {
+        return fs::read(path).map(Bytes::from);
+    }
+    // SAFETY: as with a model's weights, the user does not change a file while a command is reading it.
+    unsafe { memmap2::Mmap::map(&fs::File::open(path)?) }.map(Bytes::from_owner)
 }
 
 fn read_safetensors(bytes: &Bytes) -> Result<Members> {

@@ -6,24 +6,37 @@ use std::{
     io::{self, BufWriter, Cursor, Read, Write},
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use bytes::Bytes;
 use wootz_graph::{DType, Tensor};
-use zip::{CompressionMethod, ZipArchive, ZipWriter, write::SimpleFileOptions};
+use zip::{CompressionMethod, ZipArchive, ZipWriter, read::ZipFile, write::SimpleFileOptions};
 
 use super::{Members, npy};
 use crate::terminal::tell;
 
-pub fn read(bytes: &[u8]) -> Result<Members> {
-    let mut archive = ZipArchive::new(Cursor::new(bytes)).context("it is not a whole .npz archive")?;
+pub fn read(bytes: &Bytes) -> Result<Members> {
+    let mut archive = ZipArchive::new(Cursor::new(&bytes[..])).context("it is not a whole .npz archive")?;
     let mut members = Members::new();
     for index in 0..archive.len() {
         let mut member = archive.by_index(index)?;
         let name = String::from_utf8_lossy(member.name_raw()).into_owned();
-        let mut data = Vec::new();
-        let tensor = member.read_to_end(&mut data).context("it is damaged").and_then(|_| npy::read(data.into()));
+        let tensor = contents(&mut member, bytes).context("it is damaged").and_then(npy::read);
         members.push((name.strip_suffix(".npy").unwrap_or(&name).into(), tensor));
     }
     Ok(members)
+}
+
+/// A member that is not compressed is checked where it lies, and not copied.
+fn contents(member: &mut ZipFile<'_, impl Read>, archive: &Bytes) -> Result<Bytes> {
+    let Some(start) = member.data_start().filter(|_| member.compression() == CompressionMethod::Stored) else {
+        let mut data = Vec::new();
+        member.read_to_end(&mut data)?;
+        return Ok(data.into());
+    };
+    let data = archive.get(start as usize..).and_then(|rest| rest.get(..member.compressed_size() as usize));
+    let data = data.context("it is cut short")?;
+    ensure!(crc32fast::hash(data) == member.crc32(), "its checksum is wrong");
+    Ok(archive.slice_ref(data))
 }
 
 /// The same tensors give the same bytes. A name that comes again is the same output, and is saved once.

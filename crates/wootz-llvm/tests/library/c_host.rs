@@ -68,7 +68,8 @@ fn the_header_agrees_with_the_rust_layouts() {
         WootzArrayObject = ArrayObject { header, items, size, capacity, items_deleter }
         WootzOutput = Output { tensor, binding, capacity, bytes }
         WootzArguments = Arguments { size, inputs, input_count, outputs, output_count, workspace_needed }
-        WootzExternal = External { function, handle }
+        WootzWeight = LinkedWeight { name, name_length, bytes, packed, tensor }
+        WootzExternal = External { name, function, handle }
         WootzContext = Context {
             size, user, workspace, workspace_bytes, allocate, parallel_for, threads, cancel, externals, external_count,
             error, error_capacity
@@ -81,7 +82,7 @@ fn the_header_agrees_with_the_rust_layouts() {
     }
     constants!("WOOTZ_BIND_", Binding: EXACT BUFFER ALLOCATE OMIT);
     constants!("WOOTZ_", Status: OK TYPE_ERROR VALUE_ERROR INDEX_ERROR OUT_OF_MEMORY INSUFFICIENT_OUTPUT);
-    constants!("WOOTZ_", Status: INSUFFICIENT_WORKSPACE CANCELLED INTERNAL_ERROR);
+    constants!("WOOTZ_", Status: INSUFFICIENT_WORKSPACE CANCELLED INTERNAL_ERROR EXTERNAL_ERROR);
     let code = |dtype| usize::from(DLDataType::from(dtype).code);
     for (name, value) in [
         ("ALIGNMENT", ALIGNMENT),
@@ -89,6 +90,7 @@ fn the_header_agrees_with_the_rust_layouts() {
         ("CPU", DLDevice::CPU.device_type as usize),
         ("NONE", Value::NONE as usize),
         ("TENSOR_POINTER", Value::DLTENSOR_POINTER as usize),
+        ("FIRST_OBJECT", Value::FIRST_OBJECT as usize),
         ("TENSOR_OBJECT", Value::TENSOR as usize),
         ("ARRAY_OBJECT", Value::ARRAY as usize),
         ("INT", code(DType::I8)),

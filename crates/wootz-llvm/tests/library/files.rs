@@ -30,7 +30,9 @@ fn a_library_exports_its_interface_and_needs_libc_and_libm_only() {
     let file = ElfFile64::<Endianness>::parse(&*bytes).unwrap();
     let (endian, sections) = (file.endian(), file.elf_header().sections(file.endian(), &*bytes).unwrap());
     let exports = file.dynamic_symbols().filter(|symbol| !symbol.is_undefined()).map(|symbol| symbol.name().unwrap());
-    assert_eq!(BTreeSet::from_iter(exports), BTreeSet::from(["__tvm_ffi_main", "wootz_last_error", "wootz_run"]));
+    let expected = "__tvm_ffi_main wootz_last_error wootz_run wootz_set_externals wootz_weight_at wootz_weight_named \
+                    __tvm_ffi_weight __tvm_ffi_weight_count __tvm_ffi_weight_is_packed __tvm_ffi_weight_name";
+    assert_eq!(BTreeSet::from_iter(exports), expected.split(' ').collect());
 
     let dynamic = sections.dynamic_table(endian, &*bytes).unwrap();
     let needed = dynamic.iter().filter(|entry| entry.tag == elf::DT_NEEDED).map(|entry| dynamic.string(entry).unwrap());

@@ -24,7 +24,7 @@ pub struct Model {
 }
 
 fn info(name: &str, dtype: DType, shape: &[Dimension]) -> TensorInfo {
-    TensorInfo { name: name.into(), dtype, shape: shape.into() }
+    TensorInfo::new(name, dtype, shape.into())
 }
 
 impl Model {
