@@ -152,28 +152,17 @@ impl Fusion<'_> {
         buffer
     }
 
-    /// Places an external call, whose tensors must all be row-major.
+    /// Places an external call. Its tensors are row-major and its own: the packed convention cannot mark one as
+    /// read-only, so a function that writes to an operand must reach no weight or input.
     fn call(&mut self, value: ValueId, name: &str, results: &[Type]) {
         let node = &self.graph[value];
         let token = self.add_row_major(&node.ty);
         self.add_nest(value, Some(Element { buffer: token, index: axes(&node.ty.shape), guards: vec![] }), true);
         let mut tensors = Vec::new();
         for &operand in &node.operands {
-            let Node { op, ty, .. } = &self.graph[operand];
-            let buffer = match op {
-                Op::Input => self.buffers[operand.number()].expect("inputs are bound first"),
-                Op::Constant(tensor) => {
-                    let weight = Weight::new(&self.graph[operand].origin, tensor.clone());
-                    let buffer = self.add_buffer(operand, Place::Weight(weight));
-                    self.plan[buffer].set_row_major();
-                    buffer
-                }
-                _ => {
-                    let buffer = self.add_row_major(ty);
-                    self.add_copy(operand, buffer, axes(&ty.shape));
-                    buffer
-                }
-            };
+            let ty = &self.graph[operand].ty;
+            let buffer = self.add_row_major(ty);
+            self.add_copy(operand, buffer, axes(&ty.shape));
             tensors.push(buffer);
         }
         for (number, ty) in results.iter().enumerate() {

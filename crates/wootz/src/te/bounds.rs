@@ -192,15 +192,13 @@ impl Nest<'_> {
 
     /// A scalar that is 0, and that fails the run instead if the doubt is justified.
     fn search(&mut self, doubt: &Doubt) -> Result<ValueId> {
-        // `checked_index` accepts `-extent..extent`. So a negative index is moved below that, and the extent is kept
-        // above 0, which stands for every position that is in order.
+        // The extent is kept above 0, which stands for every position that is in order.
         let size = self.b.shape(self.sources[doubt.source].value)[doubt.axis];
         let index = self.body[doubt.read].operands[doubt.axis];
         let [zero, length, extent] = [Dim::ZERO, size, size.max(1)].map(|dim| self.term_of(dim));
         let mut integer = |op, a, b| self.body.push(Kind::Binary(op), &[a, b], DType::I64);
         let (op, reported, is_outside) = if doubt.is_start {
-            let moved = integer(Binary::Sub, index, extent);
-            (Reduce::Min, integer(Binary::Min, moved, index), self.test(Binary::Less, index, zero))
+            (Reduce::Min, index, self.test(Binary::Less, index, zero))
         } else {
             (Reduce::Max, integer(Binary::Max, index, extent), self.test(Binary::LessOrEqual, length, index))
         };
@@ -208,6 +206,8 @@ impl Nest<'_> {
         let fault = self.body.push(Kind::Select, &[is_fault, reported, zero], DType::I64);
         let worst = self.total(op, fault, doubt.usage.around)?;
         let worst = self.b.map([worst], |[worst]| worst.binary(op.combiner(), Scalar::from_i128(DType::I64, 0)))?;
+        // An unsigned index never counts from the end.
+        let worst = self.b.cast(worst, DType::U64)?;
         self.b.checked_index(worst, size.max(1))
     }
 

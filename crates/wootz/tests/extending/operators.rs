@@ -117,6 +117,24 @@ fn a_run_time_function_is_found_at_load_and_keeps_its_errors() {
 }
 
 #[test]
+fn a_run_time_function_that_writes_its_operands_harms_no_input_or_weight() {
+    let rule = |inputs: Vec<Tensor>, _: Attributes| te::placeholder("y", DType::F32, inputs[0].shape());
+    register("shape.rude.Op", Function::new(rule));
+    let run = |x: TensorView<'_>, w: TensorView<'_>, y: TensorView<'_>| {
+        y.copy_from(&[x.to_vec::<f32>()?[0] + w.to_vec::<f32>()?[0]])?;
+        x.copy_from(&[0f32]).and(w.copy_from(&[0f32]))
+    };
+    register("run.rude.Op", Function::new(run));
+    let model = Model::new(17).input("x", DType::F32, "1").weight("w", &onnx::f32s(&[1], &[2.0]));
+    let folder = compile(&model.node("Op", "x, w", "y", []).in_domain("rude").output("y")).unwrap();
+    let (library, x) = (Library::load(folder.path().join("model.so")).unwrap(), 5f32.to_ne_bytes().to_vec());
+    for _ in 0..2 {
+        let y = library.run(&[TensorRef { dtype: DType::F32, shape: &[1], bytes: &x }]).unwrap();
+        assert_eq!(y[0].bytes(), 7f32.to_ne_bytes());
+    }
+}
+
+#[test]
 fn a_survey_honours_the_hook() {
     #[derive(Debug)]
     struct Only;
