@@ -6,10 +6,13 @@ outputs = model.run({"input": x})
 
 from . import te
 from ._compile import compile, emit, load
+from ._driver import Driver
 from ._errors import Error
 from ._native import (
     Device,
+    Execution,
     Function,
+    Memory,
     Model,
     Module,
     Object,
@@ -30,16 +33,22 @@ from ._native import (
 from ._operators import register_external_op, register_op, remove_op
 from ._registry import register_func
 from ._session import InferenceSession, NodeArg
+from ._status import ExecutionError, Status
 
 __all__ = [
     "Device",
+    "Driver",
     "Error",
+    "Execution",
+    "ExecutionError",
     "Function",
     "InferenceSession",
+    "Memory",
     "Model",
     "Module",
     "NodeArg",
     "Object",
+    "Status",
     "Tensor",
     "TensorInfo",
     "Weights",

@@ -81,7 +81,7 @@ pub fn located(py: Python<'_>, exception: PyErr, place: impl Display) -> PyErr {
 }
 
 /// The exception behind `message`. Whatever was added to it on the way, such as a node's name, becomes a note.
-fn original(message: &str) -> Option<PyErr> {
+pub fn original(message: &str) -> Option<PyErr> {
     let (exception, error) = IN_FLIGHT.take()?;
     if !message.contains(&error.message().chars().take(IDENTIFYING_CHARACTERS).collect::<String>()) {
         return None;

@@ -1,20 +1,25 @@
 //! The extension module `wootz._native`. The package around it, and its type stubs, are in `python/wootz`.
 
+mod argument;
 mod arrays;
 mod borrowed;
 mod compile;
 mod dlpack;
+mod driver;
 mod errors;
+mod execution;
 mod from_python;
 mod function;
 mod held;
 mod library;
+mod memory;
 mod model;
 mod object;
 mod omitted;
 mod outputs;
 mod signature;
 mod staged;
+mod status;
 mod tensor;
 mod to_python;
 
@@ -25,8 +30,11 @@ mod _native {
     #[pymodule_export]
     use crate::{
         compile::{compile, emit, resolve_target, survey},
+        driver::{Driver, worker_main},
+        execution::Execution,
         function::{Function, get_env_func, get_global_func, list_global_func_names, register, remove_global_func},
         library::{Module, Weights, load_module, load_weights},
+        memory::Memory,
         model::{Model, load},
         object::{Device, Object, load_json, make_object, save_json, set_class},
         signature::TensorInfo,

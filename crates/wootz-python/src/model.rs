@@ -10,6 +10,7 @@ use std::{
     num::NonZeroUsize,
     path::{Path, PathBuf},
     ptr,
+    sync::Arc,
 };
 
 use memmap2::Mmap;
@@ -27,7 +28,7 @@ use crate::{arrays, borrowed::Borrowed, errors, library::Weights, omitted, outpu
 /// A compiled model. Any number of threads may run it at once.
 #[pyclass(frozen, module = "wootz")]
 pub struct Model {
-    library: Library,
+    pub library: Arc<Library>,
     /// The library's file, which may since have been deleted or replaced.
     file: Mmap,
     /// The files that it was compiled from, which `save` never replaces.
@@ -58,7 +59,7 @@ pub fn load(py: Python<'_>, path: PathBuf, threads: Option<i64>, sources: Vec<Pa
     let requires_every_input = descriptor.inputs.iter().all(omitted::is_required);
     let output_positions = positions.unbind();
     Ok(Model {
-        library,
+        library: Arc::new(library),
         file,
         sources,
         input_names,
@@ -75,7 +76,7 @@ fn open(path: &Path) -> PyResult<(Library, Mmap)> {
     Ok((library, unsafe { Mmap::map(&File::open(path)?) }?))
 }
 
-fn check_threads(threads: i64) -> PyResult<NonZeroUsize> {
+pub fn check_threads(threads: i64) -> PyResult<NonZeroUsize> {
     let count = usize::try_from(threads).ok().filter(|&count| count <= MAX_THREADS).and_then(NonZeroUsize::new);
     count.ok_or_else(|| {
         PyValueError::new_err(format!("threads: expected 1 to {MAX_THREADS} or None, but got {threads}"))
