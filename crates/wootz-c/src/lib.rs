@@ -2,6 +2,8 @@
 //!
 //! Invariants: a null pointer or an object of the wrong type is an error, not a crash. No panic unwinds into C.
 
+mod executions;
+
 use std::{
     ffi::{CStr, OsStr, c_char, c_void},
     os::unix::ffi::OsStrExt,
