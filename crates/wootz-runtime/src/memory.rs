@@ -2,6 +2,10 @@
 //!
 //! Invariant: safe code never gets a reference into a pool. It copies in and out under a [claim](claims), as a run
 //! holds claims on its regions, so within this process no byte is written while anything else uses it.
+//!
+//! The one exception is the file itself. Safe code can reach it through [`AsFd`], and then write to it, or truncate one
+//! that is not sealed, with no claim. Like a write to `/proc/self/mem`, that goes through the kernel, where no type can
+//! prevent it. Every promise about a pool's bytes assumes that nobody does so while they are in use.
 
 pub(crate) mod claims;
 pub(crate) mod weak;
@@ -83,6 +87,7 @@ impl Memory {
     }
 
     fn map(fd: OwnedFd, offset: u64, length: u64, access: Access, name: impl Display) -> Result<Self, Error> {
+        claims::watch_forks();
         let file = File::from(fd);
         // Read before the size, which cannot then be out of date.
         let can_shrink = !rustix::fs::fcntl_get_seals(&file).is_ok_and(|seals| seals.contains(SealFlags::SHRINK));
@@ -133,7 +138,8 @@ impl Memory {
     /// Copies bytes out of the pool, after waiting for any run that writes them.
     pub fn read(&self, offset: u64, bytes: &mut [u8]) -> Result<(), Error> {
         let _claim = self.claim(offset, bytes.len(), false)?;
-        // SAFETY: the bytes are in the pool, and nothing writes them during the claim.
+        // SAFETY: the bytes are in the pool, and no `Memory` or run writes them during the claim. A write through the
+        // descriptor can tear the copy, which is still valid bytes.
         unsafe { self.as_ptr().add(offset as usize).copy_to(bytes.as_mut_ptr(), bytes.len()) };
         Ok(())
     }
@@ -144,7 +150,8 @@ impl Memory {
             return Err(Error::Run { status: Status::READ_ONLY, message: "the pool is read-only".into() });
         }
         let _claim = self.claim(offset, bytes.len(), true)?;
-        // SAFETY: the bytes are in a writable pool, and nothing else uses them during the claim.
+        // SAFETY: the bytes are in a writable pool, and no other `Memory` or run uses them during the claim. A write
+        // through the descriptor can mix with this one.
         unsafe { self.as_ptr().add(offset as usize).copy_from(bytes.as_ptr(), bytes.len()) };
         Ok(())
     }
@@ -183,6 +190,10 @@ impl Memory {
     }
 }
 
+/// The pool's file, for passing to another process.
+///
+/// Writing through it waits for no run. Do not change bytes that a run is using: the model may read a value twice, so an
+/// index that it has checked can then take it out of bounds. A [`Driver`](crate::Driver) confines that to its worker.
 impl AsFd for Memory {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.file.as_fd()
