@@ -33,7 +33,7 @@ use std::{
         Arc,
         atomic::{AtomicU32, Ordering::Relaxed},
     },
-    time::{Duration, SystemTime},
+    time::{Duration, Instant, SystemTime},
 };
 
 /// A flag that nobody sets.
@@ -144,11 +144,27 @@ struct Engine {
 }
 
 impl Remote for Engine {
-    fn run(&mut self, request: &Request, goal: Goal, mut stop: Stop<'_>, shapes: &mut Shapes) -> Result<(), Error> {
-        // A cancellation that is waiting for the next run does not stop a question about shapes.
-        if goal == Goal::Shapes && stop.flag.load(Relaxed) != 0 {
-            stop.flag = &NEVER;
+    fn run(&mut self, request: &Request, goal: Goal, stop: Stop<'_>, shapes: &mut Shapes) -> Result<(), Error> {
+        if goal == Goal::Run || stop.check().is_ok() {
+            return self.ask(request, goal, stop, shapes);
         }
+        // A deadline that has passed was the last run's, and a cancellation that is waiting is the next one's. Neither
+        // stops a question about shapes, which so needs a limit of its own.
+        let (now, patience) = (Instant::now(), self.shared.options.start_timeout);
+        let deadline =
+            stop.deadline.filter(|&deadline| now < deadline).into_iter().chain(now.checked_add(patience)).min();
+        let flag = if stop.flag.load(Relaxed) == 0 { stop.flag } else { &NEVER };
+        self.ask(request, goal, Stop { deadline, flag }, shapes).map_err(|error| match error {
+            Error::Run { status: status @ Status::DEADLINE_EXCEEDED, .. } if now.elapsed() >= patience => {
+                Error::Run { status, message: format!("no worker gave the outputs' shapes within {patience:?}") }
+            }
+            _ => error,
+        })
+    }
+}
+
+impl Engine {
+    fn ask(&mut self, request: &Request, goal: Goal, stop: Stop<'_>, shapes: &mut Shapes) -> Result<(), Error> {
         let mut lease = self.shared.lobby.lease(stop)?;
         let client = self.shared.ready_client(&mut lease, stop)?;
         let mut no_time = Duration::ZERO;

@@ -151,9 +151,7 @@ impl<'data> Execution<'data> {
             match engine {
                 Engine::Local(local) => drop(local.measure(request, Goal::Shapes, shapes)?),
                 Engine::Remote(remote) => {
-                    // A deadline that has passed was the last run's, whose shapes can still be asked for.
-                    let deadline = deadline.filter(|&deadline| Instant::now() < deadline);
-                    remote.run(request, Goal::Shapes, Stop { deadline, flag: stop }, shapes)?;
+                    remote.run(request, Goal::Shapes, Stop { deadline: *deadline, flag: stop }, shapes)?;
                 }
             }
         }

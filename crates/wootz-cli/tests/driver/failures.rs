@@ -72,22 +72,43 @@ fn a_run_that_waits_its_turn_keeps_its_deadline() {
 #[test]
 fn a_worker_that_hangs_past_a_deadline_or_a_cancellation_is_killed() {
     let driver = Driver::load(&*REPEAT, &options().grace(Duration::from_millis(20))).unwrap();
-    for status in [Status::DEADLINE_EXCEEDED, Status::CANCELLED] {
-        let (mut execution, worker) = (endless(&driver), the_worker(&driver));
-        let deadline = Instant::now() + Duration::from_millis(300);
-        execution.set_deadline((status == Status::DEADLINE_EXCEEDED).then_some(deadline));
-        if status == Status::DEADLINE_EXCEEDED {
-            freeze(worker);
+    let (mut execution, worker) = (endless(&driver), the_worker(&driver));
+    freeze(worker);
+    // A deadline that passes before the run has reached the worker kills nothing.
+    assert!((0..10).any(|attempt| {
+        execution.set_deadline(Some(Instant::now() + Duration::from_millis(50 << attempt)));
+        failure(execution.run(), Status::DEADLINE_EXCEEDED).contains("the worker was killed")
+    }));
+    assert_eq!(state(worker), None);
+    assert_works(&driver);
+
+    let (worker, running) = (the_worker(&driver), endless(&driver).start());
+    wait_until_busy(worker);
+    freeze(worker);
+    running.cancel();
+    assert!(failure(running.wait().1, Status::CANCELLED).contains("the worker was killed"));
+    assert_eq!(state(worker), None);
+    assert_works(&driver);
+}
+
+#[test]
+fn asking_a_hung_worker_for_shapes_ends_after_a_deadline_or_a_cancellation() {
+    for is_cancelled in [false, true] {
+        // The shortest limit within which this machine starts a worker.
+        let options =
+            |attempt: u32| options().grace(Duration::ZERO).start_timeout(Duration::from_millis(100 << attempt));
+        let driver = (0..9).find_map(|attempt| Driver::load(&*REPEAT, &options(attempt)).ok()).unwrap();
+        let (mut execution, _) = repeating(&driver, 1);
+        if is_cancelled {
+            execution.canceller().cancel();
+        } else {
+            execution.set_deadline(Some(Instant::now()));
         }
-        let running = execution.start();
-        if status == Status::CANCELLED {
-            wait_until_busy(worker);
-            freeze(worker);
-            running.cancel();
-        }
-        assert!(failure(running.wait().1, status).contains("the worker was killed"));
-        assert_eq!(state(worker), None);
-        assert_works(&driver);
+        freeze(the_worker(&driver));
+        let asking = thread::spawn(move || execution.output_shape("y").map(drop));
+        eventually("the question is given up", || asking.is_finished());
+        let message = failure(asking.join().unwrap(), Status::DEADLINE_EXCEEDED);
+        assert!(message.starts_with("no worker gave the outputs' shapes within"), "{message}");
     }
 }
 

@@ -59,6 +59,8 @@ impl DriverOptions {
     }
 
     /// Sets how long a worker has to start and load the library. The default is 30 s.
+    ///
+    /// It also limits a question about shapes that follows a missed deadline or a cancellation.
     pub fn start_timeout(self, start_timeout: Duration) -> Self {
         Self { start_timeout, ..self }
     }
