@@ -1,6 +1,11 @@
 //! Starting, limits, deadlines and stopping.
 
-use std::net::Ipv4Addr;
+use std::{
+    io::{Read, Write},
+    net::{Ipv4Addr, TcpStream},
+    thread,
+    time::{Duration, Instant},
+};
 
 use crate::{
     client::{Connection, head},
@@ -53,6 +58,23 @@ fn a_long_body_gets_413_before_it_is_sent() {
     // Most clients send the whole body before they read anything.
     server.ask(&infer("lookup", "{}", &vec![0; 20 << 20])).assert_refused(413, "the limit is 1000");
     serve("lookup.so").ask(&only("Content-Length: 67108865\r\n")).assert_refused(413, "the limit is 67108864");
+}
+
+#[test]
+fn a_refused_client_may_pause_within_its_body() {
+    const LINGER: Duration = Duration::from_secs(5);
+    let server = serve("lookup.so --max-body-bytes 1000");
+    let (mut stream, started) = (TcpStream::connect(server.address).unwrap(), Instant::now());
+    stream.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+    stream.write_all(&head("POST", "/v2/models/lookup/infer", "Content-Length: 3000\r\n")).unwrap();
+    let mut status = [0; 12];
+    stream.read_exact(&mut status).unwrap();
+    assert_eq!(&status, b"HTTP/1.1 413");
+    for _ in 0..3 {
+        thread::sleep(Duration::from_millis(400));
+        let sent = stream.write_all(&[b' '; 1000]);
+        assert!(sent.is_ok() || started.elapsed() >= LINGER, "{sent:?}");
+    }
 }
 
 #[test]
