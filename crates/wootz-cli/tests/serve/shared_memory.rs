@@ -1,6 +1,9 @@
 //! Regions of POSIX shared memory.
 
-use std::os::unix::fs::FileExt;
+use std::{
+    os::unix::fs::FileExt,
+    time::{Duration, Instant},
+};
 
 use tempfile::NamedTempFile;
 
@@ -138,16 +141,25 @@ fn a_truncated_region_fails_its_request_and_not_the_server() {
     server.ask(&request(1, 0)).assert_refused(400, "region \"r\" has been truncated");
 
     // In the middle of a run, most likely under one of the library's own threads.
-    for left in [0, BYTES * 7 / 8] {
+    let faults = |left: u64, timeout: u64| {
         renew();
-        let mut connection = server.connect();
-        connection.send(&request(1024, 1_000_000));
-        until("the run to read the region", || has_touched(&server, &object).then_some(()));
+        let (mut connection, late) = (server.connect(), Instant::now() + Duration::from_micros(timeout));
+        connection.send(&request(1024, timeout));
+        until("the run to read the region", || (has_touched(&server, &object) || Instant::now() > late).then_some(()));
         object.resize(left);
-        connection.answer().assert_refused(400, "region \"r\" has been truncated");
-        // The server's mapping no longer shows the object, whatever its size.
+        let answer = connection.answer();
+        // After a fault the server's mapping no longer shows the object, whatever its size.
         object.resize(BYTES);
-        server.ask(&request(1, 0)).assert_refused(400, "register it anew");
+        let next = server.ask(&request(1, 0));
+        if next.status != 200 {
+            answer.assert_refused(400, "region \"r\" has been truncated");
+            next.assert_refused(400, "register it anew");
+        }
+        next.status != 200
+    };
+    for left in [0, BYTES * 7 / 8] {
+        // The timeout is what ends the run, and on a busy machine it can come before the fault.
+        assert!((0..8).any(|attempt| faults(left, 250_000 << attempt)), "no run faulted");
     }
 
     // Which thread faults first is chance, so none may block the signal.

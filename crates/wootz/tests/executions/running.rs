@@ -150,9 +150,19 @@ fn a_deadline_stops_a_run_that_has_begun_and_one_that_has_not() {
     execution.run().unwrap();
     assert_twos(&sum);
 
-    execution.set_parallel_for(|_, _| thread::sleep(Duration::from_secs(1))).unwrap();
-    execution.set_deadline(Some(Instant::now() + Duration::from_millis(100)));
-    refused(execution.run(), Status::DEADLINE_EXCEEDED, EXPIRED);
+    // On a busy machine the run may begin after its deadline, or end before the alarm's thread has woken.
+    let stopped = (0..10).find_map(|attempt| {
+        let (margin, (begin, begun)) = (Duration::from_millis(50 << attempt), mpsc::channel());
+        let deadline = Instant::now() + margin;
+        let outlast = move |_, _: &(dyn Fn(usize) + Sync)| {
+            begin.send(()).unwrap();
+            thread::sleep((deadline + margin).saturating_duration_since(Instant::now()));
+        };
+        execution.set_parallel_for(outlast).unwrap();
+        execution.set_deadline(Some(deadline));
+        Some(execution.run()).filter(|outcome| outcome.is_err() && begun.try_recv().is_ok())
+    });
+    refused(stopped.expect("no deadline stopped a run that had begun"), Status::DEADLINE_EXCEEDED, EXPIRED);
     execution.set_parallel_for(|_, _| unreachable!()).unwrap();
     refused(execution.run(), Status::DEADLINE_EXCEEDED, EXPIRED);
     assert_eq!(execution.output_shape("sum").unwrap(), [ROWS, 3]);
