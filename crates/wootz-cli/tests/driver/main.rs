@@ -3,6 +3,8 @@
 //! An ignored test here is a part that another test has this program play in a process of its own.
 
 mod failures;
+#[path = "../../../wootz/tests/executions/guarded.rs"]
+mod guarded;
 mod life;
 mod protocol;
 mod running;

@@ -232,3 +232,16 @@ fn a_repeated_run_allocates_nothing_in_the_caller() {
     (0..20).for_each(|_| execution.run().unwrap());
     assert!(before > 0 && ALLOCATIONS.get() == before);
 }
+
+#[test]
+fn no_sequence_of_bindings_makes_staging_touch_other_memory() {
+    let model = Model::new(11)
+        .input("a", DType::F32, "n, 3")
+        .input("b", DType::F32, "n, 3")
+        .node("Add", "a, b", "sum", [])
+        .node("Concat", "a, b", "joined", [int("axis", 0)])
+        .node("Mul", "a, b", "products", [])
+        .node("ReduceSum", "products", "dot", [wootz_onnx::testing::ints("axes", &[0])])
+        .output("sum, joined, dot");
+    guarded::bind_and_run_at_random(load(&compile("pair", &model)).execution(), false);
+}

@@ -247,3 +247,8 @@ fn too_small_a_buffer_reports_the_shape_and_is_not_overrun() {
     execution.run().unwrap();
     assert_eq!(contents(&room), [SUM, [-1.0; 6]].concat());
 }
+
+#[test]
+fn no_sequence_of_bindings_makes_a_run_touch_other_memory() {
+    crate::guarded::bind_and_run_at_random(pair(), true);
+}

@@ -2,12 +2,12 @@
 //!
 //! Most regions touch a guard page, so a stray access ends the process. After every run, all the memory is compared
 //! with what the accepted bindings imply, which also catches stray reads and writes that stay inside a page.
+//!
+//! The driver's tests include this file too, so it uses nothing of its neighbours.
 
 use std::{ops::Range, ptr, slice};
 
 use wootz::{Argument, Execution, Memory, RuntimeError, Status};
-
-use crate::models::{bytes, pair};
 
 const PAGE: usize = 4096;
 /// Odd pages hold data, and even ones are guards.
@@ -146,16 +146,16 @@ impl World {
     }
 }
 
-#[test]
-fn no_sequence_of_bindings_makes_a_run_touch_other_memory() {
+/// From `a` and `b`, both f32[n, 3], `execution` gives their `sum`, both joined, and each column's dot product.
+pub fn bind_and_run_at_random(execution: Execution<'static>, takes_workspace: bool) {
     let (arena, mut random) = (Memory::anonymous((PAGES * PAGE) as u64).unwrap(), Random(4));
     for page in (0..PAGES).step_by(2) {
         // SAFETY: the page is the arena's, and the test never uses it.
         assert_eq!(unsafe { mprotect(arena.as_ptr().add(page * PAGE), PAGE, 0) }, 0);
     }
     // Small whole numbers make every result exact.
-    let pattern = bytes(&(0..PAGES * PAGE / 4).map(|_| 1.0 + random.below(200) as f32).collect::<Vec<_>>());
-    let mut world = World { arena, pattern, random, execution: pair(), accepted: Default::default(), statuses: vec![] };
+    let pattern = (0..PAGES * PAGE / 4).flat_map(|_| (1.0 + random.below(200) as f32).to_ne_bytes()).collect();
+    let mut world = World { arena, pattern, random, execution, accepted: Default::default(), statuses: vec![] };
     world.execution.set_threads(std::num::NonZeroUsize::new(1));
 
     let mut successes = 0;
@@ -177,7 +177,9 @@ fn no_sequence_of_bindings_makes_a_run_touch_other_memory() {
     }
     assert!(successes > 500, "only {successes} runs succeeded");
     let refusals = (Status::NULL_MISMATCH.0..=Status::VALUE_REQUIRED.0).map(Status);
-    for status in refusals.chain([Status::INSUFFICIENT_OUTPUT, Status::INSUFFICIENT_WORKSPACE]) {
+    for status in refusals.chain([Status::INSUFFICIENT_OUTPUT]) {
         assert_eq!(world.statuses.contains(&status), status != Status::READ_ONLY, "{status:?}");
     }
+    assert_eq!(world.statuses.contains(&Status::INSUFFICIENT_WORKSPACE), takes_workspace);
+    assert!(!world.statuses.contains(&Status::WORKER_ERROR));
 }
