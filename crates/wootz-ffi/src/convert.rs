@@ -27,6 +27,14 @@ pub trait FromArg: Sized {
     /// Converts, losing nothing. The same argument must always be accepted or always be refused.
     fn from_arg(arg: Arg<'_>) -> Result<Self, Mismatch>;
 
+    /// What `from_arg` would give, for the commonest arguments. It reads them in place, since copying an `Arg`
+    /// whose parts have just been written stalls the processor for longer than the rest of a call takes.
+    #[doc(hidden)]
+    #[inline]
+    fn from_plain(_arg: &Arg<'_>) -> Option<Self> {
+        None
+    }
+
     /// Converts what `from_arg` has accepted before. Containers override it so as not to check their items again.
     #[doc(hidden)]
     fn from_checked(arg: Arg<'_>) -> Self {
@@ -43,6 +51,11 @@ pub trait Parameter {
     fn describe() -> String;
     #[doc(hidden)]
     fn bind(arg: Arg<'_>) -> Result<Self::Bound<'_>, Mismatch>;
+    #[doc(hidden)]
+    #[inline]
+    fn bind_plain<'a>(_arg: &Arg<'a>) -> Option<Self::Bound<'a>> {
+        None
+    }
 }
 
 /// What a typed function can return: any [`ToArg`] type, a `Vec`, or a `Result` of those.
@@ -102,9 +115,16 @@ impl Mismatch {
 }
 
 /// Converts `arg`, which is argument `index` of a call if that is given.
-#[inline]
-pub(crate) fn bind<T: Parameter>(arg: Arg<'_>, index: Option<usize>) -> Result<T::Bound<'_>> {
-    T::bind(arg).map_err(|mismatch| mismatch.into_error(T::describe, index))
+#[inline(always)]
+pub(crate) fn bind<'a, T: Parameter>(arg: &Arg<'a>, index: Option<usize>) -> Result<T::Bound<'a>> {
+    #[inline(never)]
+    fn bind_any<'a, T: Parameter>(arg: &Arg<'a>, index: Option<usize>) -> Result<T::Bound<'a>> {
+        T::bind(*arg).map_err(|mismatch| mismatch.into_error(T::describe, index))
+    }
+    match T::bind_plain(arg) {
+        Some(bound) => Ok(bound),
+        None => bind_any::<T>(arg, index),
+    }
 }
 
 pub(crate) fn kind_of(arg: Arg<'_>) -> String {
@@ -148,6 +168,11 @@ impl<T: FromArg> Parameter for T {
     fn bind(arg: Arg<'_>) -> Result<T, Mismatch> {
         T::from_arg(arg)
     }
+
+    #[inline]
+    fn bind_plain<'a>(arg: &Arg<'a>) -> Option<Self::Bound<'a>> {
+        T::from_plain(arg)
+    }
 }
 
 impl Parameter for Arg<'_> {
@@ -175,6 +200,11 @@ macro_rules! borrowed_parameter {
             #[inline]
             fn bind(arg: Arg<'_>) -> Result<Self::Bound<'_>, Mismatch> {
                 Option::ok_or_else($borrow(arg), || Mismatch::new(arg))
+            }
+
+            #[inline]
+            fn bind_plain<'a>(arg: &Arg<'a>) -> Option<Self::Bound<'a>> {
+                $borrow(*arg)
             }
         }
 
@@ -357,7 +387,7 @@ impl From<&[u8]> for Value {
 impl<T: ToArg> IntoValue for T {
     #[inline]
     fn into_value(self) -> Result<Value> {
-        self.to_arg().get()
+        Value::from_plain(&self.to_arg()).map_or_else(|| self.to_arg().get(), Ok)
     }
 }
 

@@ -5,7 +5,7 @@ use alloc::string::String;
 use core::ffi::c_void;
 
 macro_rules! scalar {
-    ($type:ty, $name:expr, |$this:pat_param| $lend:expr, |$arg:ident| { $($pattern:pat => $result:expr),+ $(,)? }) => {
+    ($type:ty, $name:expr, |$this:pat_param| $lend:expr, |$arg:ident| { $($pattern:pat => $result:expr),+ $(,)? } $(, $plain:pat => $quick:expr)?) => {
         impl ToArg for $type {
             #[inline]
             fn to_arg(&self) -> Arg<'_> {
@@ -18,6 +18,11 @@ macro_rules! scalar {
             fn expected() -> String {
                 $name.into()
             }
+
+            $(#[inline]
+            fn from_plain(arg: &Arg<'_>) -> Option<Self> {
+                if let $plain = *arg { $quick } else { None }
+            })?
 
             #[inline]
             fn from_arg($arg: Arg<'_>) -> Result<Self, Mismatch> {
@@ -37,7 +42,7 @@ macro_rules! integers {
         scalar!($type, stringify!($type), |this| integer(this as i128), |arg| {
             Arg::Int(number) => Self::try_from(i128::from(number)).map_err(|_| Mismatch::out_of_range(arg)),
             Arg::UInt(number) => Self::try_from(i128::from(number)).map_err(|_| Mismatch::out_of_range(arg)),
-        });
+        }, Arg::Int(number) => Self::try_from(i128::from(number)).ok());
     )*};
 }
 
@@ -55,7 +60,7 @@ scalar!(f64, "f64", |this| Arg::Float(this), |arg| {
     Arg::Float(number) => Ok(number),
     Arg::Int(number) => exact(number.into()).ok_or_else(|| inexact(arg)),
     Arg::UInt(number) => exact(number.into()).ok_or_else(|| inexact(arg)),
-});
+}, Arg::Float(number) => Some(number));
 
 scalar!(f32, "f32", |this| Arg::Float(widen(this)), |arg| {
     Arg::Float(_) | Arg::Int(_) | Arg::UInt(_) => narrow(f64::from_arg(arg)?).ok_or_else(|| inexact(arg)),

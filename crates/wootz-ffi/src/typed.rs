@@ -26,6 +26,12 @@ impl<Signature> TypedFunction<Signature> {
     }
 }
 
+/// Keeps the general conversions from costing a call with plain arguments any registers.
+#[inline(never)]
+fn out_of_line<Args, Output>(args: Args, call: impl FnOnce(Args) -> Output) -> Output {
+    call(args)
+}
+
 #[cold]
 fn wrong_count(parameters: &[fn() -> String], given: usize) -> Error {
     let types: Vec<String> = parameters.iter().map(|describe| describe()).collect();
@@ -51,9 +57,16 @@ macro_rules! signature {
                     closure($($arg),*)
                 }
                 Function::from_packed(move |args| {
-                    let &[$($arg),*] = args else { return Err(wrong_count(&[$($Type::describe),*], args.len())) };
-                    $(let $arg = convert::bind::<$Type>($arg, Some($index))?;)*
-                    apply::<Output, $($Type::Bound<'_>),*>(&self, $($arg),*).into_value()
+                    let [$($arg),*] = args else { return Err(wrong_count(&[$($Type::describe),*], args.len())) };
+                    #[allow(irrefutable_let_patterns)]
+                    if let ($(Some($arg),)*) = ($($Type::bind_plain($arg),)*) {
+                        return apply::<Output, $($Type::Bound<'_>),*>(&self, $($arg),*).into_value();
+                    }
+                    out_of_line(args, |args| {
+                        let [$($arg),*] = args else { unreachable!("they have been counted") };
+                        $(let $arg = convert::bind::<$Type>($arg, Some($index))?;)*
+                        apply::<Output, $($Type::Bound<'_>),*>(&self, $($arg),*).into_value()
+                    })
                 })
             }
         }

@@ -31,7 +31,13 @@ impl Value {
     /// Converts to `T`, or says what was expected and what was found.
     #[inline]
     pub fn get<'a, T: Parameter<Bound<'a> = T>>(&'a self) -> Result<T> {
-        self.as_arg().get()
+        // A number then never passes through memory.
+        let plain = match self.0.type_index {
+            raw::INT => T::bind_plain(&Arg::Int(self.0.payload as i64)),
+            raw::FLOAT => T::bind_plain(&Arg::Float(f64::from_bits(self.0.payload))),
+            _ => None,
+        };
+        plain.map_or_else(|| self.as_arg().get(), Ok)
     }
 
     /// Whether this is None.
@@ -104,6 +110,11 @@ impl FromArg for Value {
             _ => Ok(arg.to_raw().map_or_else(|| Self::boxed(arg), Self)),
         }
     }
+
+    #[inline]
+    fn from_plain(arg: &Arg<'_>) -> Option<Self> {
+        matches!(arg, Arg::None | Arg::Bool(_) | Arg::Int(_) | Arg::Float(_)).then(|| arg.to_raw().map(Self))?
+    }
 }
 
 impl ToArg for Value {
@@ -130,7 +141,9 @@ impl Clone for Value {
 impl Drop for Value {
     #[inline]
     fn drop(&mut self) {
-        drop(self.object().map(ManuallyDrop::into_inner));
+        if self.0.type_index >= raw::OBJECT {
+            drop(self.object().map(ManuallyDrop::into_inner));
+        }
     }
 }
 

@@ -22,7 +22,7 @@ const UNIT_BITS: u32 = 26;
 pub const MAX_UNITS: u64 = (1 << UNIT_BITS) - 1;
 const SPIN_NANOSECONDS: i64 = 1_000_000;
 /// A spinning thread offers its core this often, in case the thread that it waits for needs it.
-const YIELD_NANOSECONDS: i64 = 20_000;
+const YIELD_NANOSECONDS: i64 = 4_000;
 
 /// Does a range of units on the thread with the given number.
 pub type Job<'a> = &'a dyn Fn(Range<u64>, usize);
