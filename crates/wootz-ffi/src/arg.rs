@@ -6,6 +6,7 @@
 use crate::{
     DLDataType, DLDevice, Error, ObjectHeader, ObjectRef, Parameter, RawValue, Result, TensorView, convert,
     raw::{self, Span},
+    tensor::loan,
     value,
 };
 use alloc::format;
@@ -64,7 +65,7 @@ impl<'a> Arg<'a> {
     /// Converts to `T`, or says what was expected and what was found.
     #[inline]
     pub fn get<T: Parameter<Bound<'a> = T>>(self) -> Result<T> {
-        convert::bind::<T>(self, None)
+        convert::bind::<T>(&self, None)
     }
 
     /// Borrows a value in the C layout. A type index that wootz does not know is an error.
@@ -99,7 +100,10 @@ impl<'a> Arg<'a> {
                 raw::SMALL_STR => Self::text(small),
                 raw::SMALL_BYTES => Self::Bytes(small),
                 raw::TENSOR_POINTER..=raw::MOVABLE_OBJECT if raw.payload == 0 => Self::None,
-                raw::TENSOR_POINTER => Self::Tensor(TensorView::from_raw(&*raw.pointer(), false)),
+                raw::TENSOR_POINTER => {
+                    let tensor = &*raw.pointer();
+                    Self::Tensor(TensorView::from_raw(tensor, loan::is_read_only(tensor)))
+                }
                 raw::C_STRING => Self::text(CStr::from_ptr(raw.pointer()).to_bytes()),
                 raw::BYTES_POINTER => Self::Bytes((*raw.pointer::<Span<u8>>()).items()),
                 raw::MOVABLE_OBJECT => Self::from_header(*raw.pointer()),
@@ -165,7 +169,7 @@ impl<'a> Arg<'a> {
 #[inline]
 pub fn argument<'a, T: Parameter<Bound<'a> = T>>(args: &[Arg<'a>], index: usize) -> Result<T> {
     match args.get(index) {
-        Some(&arg) => convert::bind::<T>(arg, Some(index)),
+        Some(arg) => convert::bind::<T>(arg, Some(index)),
         None => Err(Error::type_error(format!("argument {index}: expected {}, but it is missing", T::describe()))),
     }
 }

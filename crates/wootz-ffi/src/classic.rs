@@ -2,7 +2,9 @@
 //!
 //! That convention's objects have another layout than ours, so only plain values, text and tensors cross.
 
-use crate::{Arg, DLDataType, DLDevice, Error, Function, Result, TensorView, Value, raised, raw::Span};
+use crate::{
+    Arg, DLDataType, DLDevice, Error, Function, Result, TensorView, Value, raised, raw::Span, tensor::loan::Loan,
+};
 use alloc::{boxed::Box, ffi::CString, vec::Vec};
 use core::{
     ffi::{CStr, c_void},
@@ -52,6 +54,7 @@ impl Function {
     pub unsafe fn from_classic(entry: ClassicFunction, owner: impl Send + Sync + 'static) -> Self {
         Self::from_packed(move |args| {
             let (_alive, call) = (&owner, Call::new(args)?);
+            let _loan = Loan::new(args.iter().copied().filter_map(TensorView::of));
             // SAFETY: the promise made to `from_classic`.
             call.run(|values, codes, count| unsafe { entry(values, codes, count) }).map(|()| Value::default())
         })
@@ -69,6 +72,7 @@ impl Function {
         let resource = resource.expose_provenance();
         Self::from_packed(move |args| {
             let (_alive, call) = (&owner, Call::new(args)?);
+            let _loan = Loan::new(args.iter().copied().filter_map(TensorView::of));
             let (mut result, mut code) = (ClassicValue { int: 0 }, NULL);
             let resource = ptr::with_exposed_provenance_mut(resource);
             // SAFETY: the promise made to `from_classic_with_result`. The result may point into `call`, which lives.

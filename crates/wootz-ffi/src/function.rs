@@ -4,9 +4,10 @@
 //! so a call from Rust to Rust converts nothing and allocates nothing.
 
 use crate::{
-    Arg, EnvFunc, Error, FromArg, IntoFunction, Mismatch, Object, ObjectRef, PackedFunction, RawValue, Result, ToArg,
-    TypeInfo, TypedFunction, Value, raised,
+    Arg, EnvFunc, Error, FromArg, IntoFunction, Mismatch, Object, ObjectRef, PackedFunction, RawValue, Result,
+    TensorView, ToArg, TypeInfo, TypedFunction, Value, raised,
     raw::{self, Span},
+    tensor::loan::Loan,
 };
 use alloc::{string::String, vec, vec::Vec};
 use core::{ffi::c_void, ptr::NonNull};
@@ -151,10 +152,12 @@ unsafe extern "C" fn c_entry(handle: *mut c_void, args: *const RawValue, count: 
 unsafe fn call_c(entry: PackedFunction, handle: *mut c_void, args: &[Arg<'_>]) -> Result<Value> {
     let count = i32::try_from(args.len()).map_err(|_| Error::value_error("too many arguments for a packed call"))?;
     with_scratch(args.len(), |raws: &mut [RawValue]| {
-        let mut copies = Vec::new();
+        let (mut copies, mut lends_read_only) = (Vec::new(), false);
         for (raw, &arg) in raws.iter_mut().zip(args) {
             *raw = arg.to_raw().unwrap_or_else(|| *copies.push_mut(Value::keep(&arg)).as_raw());
+            lends_read_only |= matches!(arg, Arg::Tensor(view) if view.is_read_only());
         }
+        let _loan = lends_read_only.then(|| Loan::new(args.iter().copied().filter_map(TensorView::of)));
         // An error that C once ignored must not be taken for this call's.
         raised::swap(None);
         let mut result = RawValue::default();

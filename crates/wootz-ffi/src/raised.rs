@@ -65,6 +65,12 @@ impl Error {
         CHANNEL.with(|current| *current = Some(channel));
     }
 
+    /// As [`set_channel`](Self::set_channel), unless the host has set one.
+    #[cfg(all(feature = "std", target_os = "linux"))]
+    pub(crate) fn set_default_channel(channel: ErrorChannel) {
+        CHANNEL.with(|current| *current = current.or(Some(channel)));
+    }
+
     /// Runs the body of a function that C calls. Returns 0, or raises the error and returns -1.
     /// With `std`, a panic is raised as an `InternalError`.
     #[inline]

@@ -1,6 +1,7 @@
 //! C libraries under `Module::load`, in a program that exports nothing.
 
 use std::{
+    cell::Cell,
     ffi::c_void,
     fs,
     mem::transmute,
@@ -8,7 +9,10 @@ use std::{
     process::Command,
     ptr::{self, NonNull},
 };
-use wootz_ffi::{BorrowedTensor, ClassicFunctionWithResult, Error, Function, Module, Result, Value, call_packed};
+use wootz_ffi::{
+    Arg, BorrowedTensor, ClassicFunctionWithResult, Error, ErrorChannel, Function, Module, Result, TensorView, ToArg,
+    Value, call_packed,
+};
 
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
 
@@ -51,6 +55,63 @@ fn values_and_errors_cross_in_both_directions() {
     let refuse = Function::from_packed(|_| Err(Error::new("KeyError", "größe")));
     assert_eq!(failure(call_packed!(apply, refuse)), "KeyError: größe");
     assert_eq!(failure(call_packed!(apply, increment)), "TypeError: increment takes one int");
+}
+
+#[test]
+fn a_tensor_that_c_forwards_is_as_writable_as_it_was() {
+    let apply = load(&source("extension")).unwrap().function("apply").unwrap();
+    let copy = Function::new(|from: TensorView<'_>, to: TensorView<'_>| to.copy_from(&from.to_vec::<i32>()?));
+    let (fixed, mut free) = ([1, 2], [0, 0]);
+    let (input, output) =
+        (BorrowedTensor::new(&fixed, &[2]).unwrap(), BorrowedTensor::new_mut(&mut free, &[2]).unwrap());
+    assert!(failure(call_packed!(apply, copy, output, input)).ends_with("is read-only"));
+    assert!(failure(call_packed!(apply, apply, copy, output, input)).ends_with("is read-only"));
+    call_packed!(apply, copy, input, output).unwrap();
+    assert_eq!((fixed, free), ([1, 2], [1, 2]));
+
+    let many = Vec::from_iter((0..100).map(|_| BorrowedTensor::new(&fixed, &[2]).unwrap()));
+    let count = Function::from_packed(|args| {
+        Ok(args.iter().filter(|arg| matches!(arg, Arg::Tensor(view) if view.is_read_only())).count().into())
+    });
+    let args = Vec::from_iter([count.to_arg()].into_iter().chain(many.iter().map(ToArg::to_arg)));
+    assert_eq!(apply.call(&args).unwrap().get::<usize>().unwrap(), 100);
+
+    let description = *BorrowedTensor::new_mut(&mut free, &[2]).unwrap().view().as_raw();
+    let is_read_only = Function::new(|tensor: TensorView<'_>| tensor.is_read_only());
+    for read_only in [true, false] {
+        // SAFETY: `free` is writable, and outlives the view.
+        let view = unsafe { TensorView::from_raw(&description, read_only) };
+        assert_eq!(call_packed!(apply, is_read_only, view).unwrap().get::<bool>().unwrap(), read_only);
+    }
+}
+
+#[test]
+fn loading_keeps_the_hosts_error_channel() {
+    thread_local!(static SEEN: Cell<Option<Error>> = const { Cell::new(None) });
+    Error::set_channel(ErrorChannel { raise: |error| SEEN.set(Some(error.clone())), take: || None });
+    load(&source("extension")).unwrap();
+    Error::value_error("after loading").raise();
+    assert_eq!(SEEN.take().unwrap().message(), "after loading");
+}
+
+#[test]
+fn c_takes_a_raised_error_and_raises_it_again() {
+    let rethrow = r#"
+        void TVMFFIErrorMoveFromRaised(WootzObject** error);
+        void TVMFFIErrorSetRaised(WootzObject* error);
+        PACKED(rethrow) {
+            WootzObject *error, *again;
+            __tvm_ffi_apply(handle, arguments, count, result);
+            TVMFFIErrorMoveFromRaised(&error);
+            TVMFFIErrorMoveFromRaised(&again);
+            if (error == NULL || again != NULL) return 7;
+            TVMFFIErrorSetRaised(error);
+            TVMFFIObjectDecRef(error);
+            return -1;
+        }"#;
+    let rethrow = load(&(source("extension") + rethrow)).unwrap().function("rethrow").unwrap();
+    let refuse = Function::from_packed(|_| Err(Error::new("KeyError", "absent")));
+    assert_eq!(failure(call_packed!(rethrow, refuse)), "KeyError: absent");
 }
 
 #[test]

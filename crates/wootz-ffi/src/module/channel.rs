@@ -17,7 +17,8 @@ type SetRaised = unsafe extern "C" fn(*mut ObjectHeader);
 type MoveFromRaised = unsafe extern "C" fn(&mut Option<NonNull<ObjectHeader>>);
 
 impl ErrorChannel {
-    /// The channel to `libtvm_ffi.so`, which does nothing while that is not loaded. `Module::load` sets it.
+    /// The channel to `libtvm_ffi.so`, which does nothing while that is not loaded. `Module::load` sets it,
+    /// unless another is set.
     pub const TVM_FFI: Self = Self { raise, take };
 }
 

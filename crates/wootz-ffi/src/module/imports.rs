@@ -2,7 +2,7 @@
 //!
 //! None has state besides the raised error, so a library behaves alike when bound to these or to the real ones.
 
-use crate::{Error, Object, ObjectHeader, ObjectRef, PackedFunction, RawValue, Value, raw::Span};
+use crate::{Error, Object, ObjectHeader, ObjectRef, PackedFunction, RawValue, ToArg, Value, raw::Span};
 use std::{
     borrow::Cow,
     ffi::{CStr, c_char, c_void},
@@ -13,6 +13,8 @@ pub fn function(name: &str) -> Option<*const c_void> {
     Some(match name {
         "TVMFFIErrorSetRaisedFromCStr" => raise as _,
         "TVMFFIErrorSetRaisedFromCStrParts" => raise_in_parts as _,
+        "TVMFFIErrorSetRaised" => raise_object as _,
+        "TVMFFIErrorMoveFromRaised" => take_raised as _,
         "TVMAPISetLastError" => raise_classic as _,
         "TVMFFIFunctionCall" => call as _,
         "TVMFFIObjectIncRef" => retain as _,
@@ -43,6 +45,17 @@ unsafe extern "C" fn raise_in_parts(kind: *const c_char, parts: *const *const c_
         let parts = Span { data: parts, len: count.max(0) as usize }.items();
         Error::new(&text(kind), parts.iter().map(|&part| text(part)).collect::<String>()).raise();
     }
+}
+
+unsafe extern "C" fn raise_object(error: NonNull<ObjectHeader>) {
+    // SAFETY: the caller keeps the object alive.
+    unsafe { ObjectRef::from_raw(error) }.to_arg().get::<Error>().unwrap_or_else(|mismatch| mismatch).raise();
+}
+
+unsafe extern "C" fn take_raised(result: *mut *mut ObjectHeader) {
+    let error = Error::take_raised().map_or(ptr::null_mut(), |error| Value::from(error).into_raw().pointer());
+    // SAFETY: the result is writable.
+    unsafe { result.write(error) }
 }
 
 unsafe extern "C" fn raise_classic(message: *const c_char) {

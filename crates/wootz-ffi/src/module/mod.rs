@@ -57,7 +57,7 @@ impl Module {
 impl Library {
     fn load(path: &Path) -> Result<Self> {
         let survey = survey::survey(path)?;
-        Error::set_channel(ErrorChannel::TVM_FFI);
+        Error::set_default_channel(ErrorChannel::TVM_FFI);
         let handle = loader::open(path, &survey)?;
         let kind = match survey.origin {
             Origin::Wootz(descriptor) => Kind::Wootz(model::entry(&handle, *descriptor)?),

@@ -8,7 +8,7 @@ use std::{
     ffi::{CStr, CString, c_void},
     mem::transmute,
     ptr::{self, NonNull},
-    sync::Arc,
+    sync::{Arc, OnceLock},
 };
 use wootz_abi::{
     Arguments, Binding, Context, External, Output, RunFunction, Status,
@@ -27,6 +27,23 @@ struct Model {
     outputs: Vec<TensorInfo>,
     externals: Vec<(CString, EnvFunc)>,
     _library: Arc<Handle>,
+}
+
+/// An external function during one run.
+struct Supplied<'a> {
+    name: &'a CStr,
+    function: &'a EnvFunc,
+    /// Kept whole, since the library's report has room for neither every kind nor every message.
+    failure: OnceLock<Error>,
+}
+
+impl Supplied<'_> {
+    /// Its failure, worded as the library words it.
+    fn error(&self, status: Status) -> Option<Error> {
+        let (error, name) = (self.failure.get()?, self.name.to_string_lossy());
+        let kind = if status == Status::EXTERNAL_ERROR { format!("{}: ", error.kind()) } else { String::new() };
+        Some(Error::new(error.kind(), format_args!("external function \"{name}\": {kind}{error}")))
+    }
 }
 
 /// The memory of an output that the library allocated.
@@ -113,12 +130,17 @@ impl Model {
     /// # Safety
     /// The tensors keep the promises that `wootz_model.h` asks for.
     unsafe fn run(&self, inputs: &[DLTensor], outputs: &mut [Output]) -> Result<()> {
-        let external = |(name, function): &(CString, EnvFunc)| External {
-            name: name.as_ptr(),
+        let supplied = Vec::from_iter(self.externals.iter().map(|(name, function)| Supplied {
+            name,
+            function,
+            failure: OnceLock::new(),
+        }));
+        let external = |supplied: &Supplied<'_>| External {
+            name: supplied.name.as_ptr(),
             function: Some(call_external),
-            handle: ptr::from_ref(function).cast_mut().cast(),
+            handle: ptr::from_ref(supplied).cast_mut().cast(),
         };
-        let (externals, mut message) = (Vec::from_iter(self.externals.iter().map(external)), [0u8; MESSAGE_BYTES]);
+        let (externals, mut message) = (Vec::from_iter(supplied.iter().map(external)), [0u8; MESSAGE_BYTES]);
         let context = Context {
             externals: externals.as_ptr(),
             external_count: externals.len() as u64,
@@ -131,9 +153,10 @@ impl Model {
         if status == Status::OK {
             return Ok(());
         }
-        let raised = Error::take_raised().filter(|_| status == Status::EXTERNAL_ERROR);
-        let kind = raised.as_ref().map_or(status.kind().to_string_lossy(), |error| error.kind().into());
-        Err(Error::new(&kind, CStr::from_bytes_until_nul(&message).unwrap_or_default().to_string_lossy()))
+        Err(supplied.iter().find_map(|supplied| supplied.error(status)).unwrap_or_else(|| {
+            let message = CStr::from_bytes_until_nul(&message).unwrap_or_default();
+            Error::new(&status.kind().to_string_lossy(), message.to_string_lossy())
+        }))
     }
 }
 
@@ -141,24 +164,25 @@ fn tensor<'a>(role: &str, arg: &Arg<'a>, info: &TensorInfo) -> Result<TensorView
     arg.get().map_err(|error: Error| error.context(format_args!("{role} {:?}", info.name)))
 }
 
-/// Hands a failure to the library as its result, and leaves it raised too, since a status cannot hold every kind.
+/// Hands a failure to the library as its result, and keeps it for the caller.
 ///
 /// # Safety
-/// `function` points to an `EnvFunc`, and the rest is as the packed convention requires.
+/// `supplied` points to a `Supplied`, and the rest is as the packed convention requires.
 unsafe extern "C" fn call_external(
-    function: *mut c_void,
+    supplied: *mut c_void,
     args: *const RawValue,
     count: i32,
     result: *mut RawValue,
 ) -> i32 {
     // SAFETY: the caller's promise.
     unsafe {
-        let (entry, handle) = (*function.cast::<EnvFunc>()).as_raw();
+        let supplied = &*supplied.cast::<Supplied<'_>>();
+        let (entry, handle) = supplied.function.as_raw();
         let status = entry(handle, args, count, result);
         if status != 0 {
             let error = crate::raised::failure(status);
             result.write(Value::from(error.clone()).into_raw());
-            error.raise();
+            supplied.failure.get_or_init(|| error);
         }
         status
     }

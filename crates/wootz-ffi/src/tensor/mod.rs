@@ -4,6 +4,7 @@
 
 mod dlpack;
 mod element;
+pub(crate) mod loan;
 mod view;
 
 pub use dlpack::{DLManagedTensor, DLManagedTensorVersioned};

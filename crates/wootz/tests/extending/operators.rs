@@ -156,3 +156,18 @@ fn a_survey_honours_the_hook() {
     let unsupported = wootz_onnx::survey_with(file.path(), &options).unwrap().unsupported;
     assert_eq!(unsupported.iter().map(|node| &node.op_type).collect::<Vec<_>>(), ["unknown.Op"]);
 }
+
+#[test]
+fn a_module_keeps_all_of_a_run_time_functions_message() {
+    let long = "long ".repeat(1000) + "end";
+    for (domain, kind, label) in [("wordy", "ValueError", ""), ("wordier", "KeyError", "KeyError: ")] {
+        let shape = |inputs: Vec<Tensor>, _: Value| te::placeholder("y", DType::F32, inputs[0].shape());
+        let error = ffi::Error::new(kind, &long);
+        register(&format!("shape.{domain}.Op"), Function::new(shape));
+        register(&format!("run.{domain}.Op"), Function::from_packed(move |_| Err(error.clone())));
+        let folder = compile(&one_node(domain)).unwrap();
+        let main = Module::load(folder.path().join("model.so")).unwrap().function("main").unwrap();
+        let expected = format!("{kind}: external function \"wootz.onnx.run.{domain}.Op\": {label}{long}");
+        assert_eq!(failure(call_packed!(main, vector(&[1.0f32, 2.0]))), expected);
+    }
+}
