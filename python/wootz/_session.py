@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, SupportsIndex
 
+import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ._cache import cached
@@ -26,6 +27,13 @@ def _describe(info: TensorInfo) -> NodeArg:
     element = {"float32": "float", "float64": "double"}.get(info.dtype.name, info.dtype.name)
     kind = f"optional(tensor({element}))" if info.is_optional else f"tensor({element})"
     return NodeArg(info.name, kind, list(info.shape))
+
+
+def _from_list(elements: list[Any], info: TensorInfo) -> NDArray[Any]:
+    try:
+        return np.array(elements, info.dtype)
+    except (OverflowError, TypeError, ValueError) as error:
+        raise ValueError(f'input "{info.name}": the list is not a tensor of {info.dtype}: {error}') from None
 
 
 class InferenceSession:
@@ -65,8 +73,21 @@ class InferenceSession:
     def run(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: object = None
     ) -> list[NDArray[Any]]:
-        """Returns the outputs in `output_names`, or all of them if that is None or empty."""
-        return self.model._run_for(output_names, input_feed)
+        """Returns the outputs in `output_names`, or all of them if that is None or empty.
+
+        A nested list is converted to its input's type.
+        """
+        try:
+            return self.model._run_for(output_names, input_feed)
+        except TypeError:
+            # The model refuses a list before it runs, so a feed of arrays need not be searched for one.
+            if not isinstance(input_feed, Mapping) or not any(isinstance(each, list) for each in input_feed.values()):
+                raise
+        converted = dict(input_feed)
+        for info in self.model.inputs:
+            if isinstance(converted.get(info.name), list):
+                converted[info.name] = _from_list(converted[info.name], info)
+        return self.model._run_for(output_names, converted)
 
     def get_inputs(self) -> list[NodeArg]:
         """The inputs that have no initializer."""

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from . import _native
 from ._native import Function, Object
@@ -51,13 +51,20 @@ __all__ = [
 ExprLike: TypeAlias = "_Operand | bool | int | float | np.bool | np.integer[Any] | np.floating[Any]"
 """What converts to an expression. A `Tensor` must have rank 0."""
 
+_Shape: TypeAlias = "Sequence[ExprLike] | NDArray[np.integer[Any]]"
+
 
 def _call(name: str, *arguments: object) -> Any:
     return _native.get_global_func(f"wootz.te.{name}")(*arguments)
 
 
+def _typed(value: Any) -> object:
+    """A numpy scalar has a type, which a packed call would drop."""
+    return const(value.item(), value.dtype) if isinstance(value, np.generic) else value
+
+
 def _apply(operation: str, *operands: object) -> "Expr":
-    return _call("apply", operation, operands)
+    return _call("apply", operation, [_typed(operand) for operand in operands])
 
 
 def _binary(operation: str) -> Callable[["_Operand", ExprLike], "Expr"]:
@@ -73,6 +80,8 @@ def _dtype(dtype: DTypeLike) -> object:
 
 
 def _listed(items: object) -> list[object]:
+    if isinstance(items, np.ndarray):
+        items = items.tolist()
     return list(items) if isinstance(items, Sequence) and not isinstance(items, str) else [items]
 
 
@@ -115,9 +124,10 @@ class _Operand(Object):
     def _compare(self, operation: str, other: object) -> Any:
         if not isinstance(other, _Operand | int | float | np.generic):
             return NotImplemented
-        # A dict finds its key by comparing two references to one object. Only a NaN differs from itself.
-        if self.same_as(other) and (isinstance(self, Tensor) and self.shape or self.dtype.kind in "biu"):
-            return operation == "eq"
+        if isinstance(self, Tensor) and self.same_as(other):
+            # One operand twice, so that `Expr.__bool__` can answer. A tensor with axes is only itself, not a value.
+            operand = const(0, "int64") if self.shape else self[()]
+            return _apply(operation, operand, operand)
         return _apply(operation, self, other)
 
     @property
@@ -132,6 +142,15 @@ class _Operand(Object):
 
 class Expr(_Operand):
     """A scalar expression, or a symbolic size."""
+
+    def __bool__(self) -> bool:
+        """Answers only `x == x` and `x != x`, by which a dict finds its key. A float could be a NaN."""
+        fields = self.fields()
+        if fields["operation"] in ("eq", "ne"):
+            first, second = fields["operands"]
+            if first.same_as(second) and first.dtype.kind in "biu":
+                return bool(fields["operation"] == "eq")
+        return super().__bool__()
 
 
 class IterVar(_Operand):
@@ -161,7 +180,7 @@ for _class in (Expr, IterVar, Tensor):
 
 
 def var(name: str) -> Expr:
-    """A size that is known only when the function runs."""
+    """A size that is known only when the function runs. Each call makes a new one, so share it between tensors."""
     return _call("var", name)
 
 
@@ -170,7 +189,7 @@ def const(value: bool | int | float, dtype: DTypeLike) -> Expr:
     return _call("const", value, _dtype(dtype))
 
 
-def placeholder(shape: Sequence[ExprLike], dtype: DTypeLike = "float32", name: str = "placeholder") -> Tensor:
+def placeholder(shape: _Shape, dtype: DTypeLike = "float32", name: str = "placeholder") -> Tensor:
     """An input."""
     return _call("placeholder", _listed(shape), _dtype(dtype), name)
 
@@ -185,24 +204,24 @@ def reduce_axis(extent: ExprLike, name: str = "k") -> IterVar:
     return _call("reduce_axis", extent, name)
 
 
-def compute(shape: Sequence[ExprLike], element: Callable[..., ExprLike], name: str = "compute") -> Tensor:
+def compute(shape: _Shape, element: Callable[..., ExprLike], name: str = "compute") -> Tensor:
     """The tensor whose element at `[i, j, ...]` is `element(i, j, ...)`. It is called once, with an IterVar an axis."""
-    return _call("compute", _listed(shape), element, name)
+    return _call("compute", _listed(shape), lambda *axes: _typed(element(*axes)), name)
 
 
 def sum(term: ExprLike, axis: IterVar | Sequence[IterVar]) -> Expr:
     """The sum of `term` over one or more axes from `reduce_axis`."""
-    return _call("reduce", "sum", term, _listed(axis))
+    return _call("reduce", "sum", _typed(term), _listed(axis))
 
 
 def max(term: ExprLike, axis: IterVar | Sequence[IterVar]) -> Expr:
     """The greatest `term` over one or more axes from `reduce_axis`."""
-    return _call("reduce", "max", term, _listed(axis))
+    return _call("reduce", "max", _typed(term), _listed(axis))
 
 
 def min(term: ExprLike, axis: IterVar | Sequence[IterVar]) -> Expr:
     """The least `term` over one or more axes from `reduce_axis`."""
-    return _call("reduce", "min", term, _listed(axis))
+    return _call("reduce", "min", _typed(term), _listed(axis))
 
 
 def maximum(first: ExprLike, second: ExprLike) -> Expr:

@@ -260,8 +260,13 @@ def test_weights_are_read_only_views(tmp_path):
         assert list(weights) == list(dict(weights)) and len(weights) == 2 and "w0" in weights
         assert [weights.is_packed(name) for name in weights] == [False, True]
         assert np.shares_memory(weights["w0"], weights["w0"])
+        np.testing.assert_equal(dict(weights.items()), dict(weights))
+        np.testing.assert_equal(weights.values(), [weights.get(name) for name in weights])
+        assert (weights.get("absent"), weights.get("absent", 7)) == (None, 7)
         with pytest.raises(KeyError, match="absent"):
             weights["absent"]
+    with pytest.raises(TypeError, match="cannot list its functions"):
+        list(wootz.load_module(tmp_path / "model.so"))
     array = model.weights["w0"]
     del model, weights
     np.testing.assert_array_equal(array, table, strict=True)

@@ -47,6 +47,14 @@ def test_it_answers_as_onnxruntime_does(path):
         wootz.InferenceSession(path, providers=["CUDAExecutionProvider"])
 
 
+def test_lists_are_converted_as_onnxruntime_does(path):
+    feed = {"left": X.astype(int).tolist(), "right": X + 1}
+    ours, theirs = (engine.InferenceSession(path) for engine in (wootz, onnxruntime))
+    np.testing.assert_array_equal(ours.run(None, feed), theirs.run(None, feed), strict=True)
+    with pytest.raises(ValueError, match='input "left": the list is not a tensor of float32'):
+        ours.run(None, {**feed, "left": [[1], [1, 2]]})
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, np.float16, np.int64, np.uint8, np.bool])
 def test_it_describes_as_onnxruntime_does(dtype):
     def described(engine):

@@ -100,6 +100,67 @@ def test_mistakes_are_refused():
         list(a)
 
 
+def test_comparing_an_index_with_itself_gives_an_expression():
+    flags = te.compute((2,), lambda i: (~(i == i)).astype("int64") * 10 + (~(i != i)).astype("int64"))
+    assert np.from_dlpack(te.build([], flags)()).tolist() == [1, 1]
+    for key in (te.var("n"), te.reduce_axis(2), te.placeholder((2,)), te.placeholder((), "int32")):
+        assert isinstance(key == key, te.Expr) and not bool(key != key)
+    n = te.var("n")
+    assert {n: 1}[te.placeholder((n,)).shape[0]] == 1
+    maybe_nan = te.placeholder((2,))[0]
+    with pytest.raises(TypeError, match="no value until it runs"):
+        bool(maybe_nan != maybe_nan)
+
+
+def test_literals_are_rounded_only_to_the_type_that_they_meet():
+    x = np.array([1.0, 3.0])
+    cases = [
+        (lambda x: te.where(x < 2, 0.1, 0.2).astype("float64"), np.array([0.1, 0.2])),
+        (lambda x: te.where(x < 2, 16777217, 0.5).astype("float64"), np.array([16777217, 0.5])),
+        (lambda x: x * -te.where(x < 2, 0.1, 2), np.array([-0.1, -6.0])),
+        (lambda x: (x - x) + te.sqrt(2.0), np.full(2, np.sqrt(2.0))),
+        (lambda x: te.where(x < 2, 0.1, 0.2), np.array([0.1, 0.2], np.float32)),
+        (lambda x: te.where(x < 2, 1.5, 2.5).astype("int32"), np.array([1, 2], np.int32)),
+        (lambda x: (te.where(x < 2, 7, 9) // 2).astype("float32"), np.array([3, 4], np.float32)),
+        (lambda x: te.where(x < 2, 1.0, 1 + 1e-12) > 1, np.array([False, True])),
+        (lambda x: np.float64(0.1), np.full(2, 0.1)),
+        (lambda x: te.where(x < 2, np.uint8(1), 2), np.array([1, 2], np.uint8)),
+    ]
+    for actual, (_, expected) in zip(elementwise([formula for formula, _ in cases], x), cases, strict=True):
+        np.testing.assert_array_equal(np.from_dlpack(actual), expected, strict=True)
+
+
+def test_a_long_shared_expression_of_literals_gets_its_type():
+    value = te.sqrt(2.0)
+    for _ in range(20_000):
+        value = te.maximum(value, value)
+    assert (value * np.float64(1)).dtype == np.float64
+
+
+def test_a_literal_that_would_change_is_refused():
+    for value, dtype in [(16777217, "float32"), (1e-50, "float32"), (2049, "float16"), (70000, "float16")]:
+        with pytest.raises(TypeError, match=f"{value} does not fit"):
+            te.const(value, dtype)
+    with pytest.raises(TypeError, match="300 does not fit u8"):
+        te.compute((2,), lambda i: i.astype("uint8") + te.where(i > 0, 300, 1))
+    with pytest.raises(TypeError, match="got f32 and f64"):
+        te.compute((2,), lambda i: i.astype("float32") * np.float64(0.1))
+
+
+def test_namesakes_are_told_apart():
+    a, b = te.placeholder((te.var("n"),)), te.placeholder((te.var("n"),))
+    for inputs in ([a, b], [a]):
+        with pytest.raises(ValueError, match='two different sizes are named "n"'):
+            te.build(inputs, te.compute(b.shape, lambda i: 1.0))
+    a, b = te.placeholder((7,)), te.placeholder((7,))
+    with pytest.raises(ValueError, match='input "placeholder 1"'):
+        te.build([a, b], te.compute((7,), lambda i: a[i] + b[i]))(X[0], X[0, :3])
+
+
+def test_a_shape_may_be_an_array():
+    assert te.placeholder(np.array([2, 3])).shape == (2, 3)
+
+
 def custom_model(op_type, domain="test", **attributes):
     nodes = [
         helper.make_node("Neg", ["x"], ["negated"]),

@@ -2,7 +2,11 @@
 
 use std::path::PathBuf;
 
-use pyo3::{exceptions::PyKeyError, prelude::*, types::PyList};
+use pyo3::{
+    exceptions::{PyKeyError, PyTypeError},
+    prelude::*,
+    types::PyList,
+};
 use wootz_ffi::{self as packed, ToArg};
 use wootz_runtime::Weight;
 
@@ -26,6 +30,10 @@ impl Module {
 
     fn __contains__(&self, name: &str) -> PyResult<bool> {
         Ok(self.0.lookup(name).map_err(errors::from_packed)?.is_some())
+    }
+
+    fn __iter__(&self) -> PyResult<()> {
+        Err(PyTypeError::new_err("a module cannot list its functions: ask for one by name, as in module[\"main\"]"))
     }
 }
 
@@ -52,6 +60,26 @@ impl Weights {
     /// The names, sorted.
     fn keys(&self) -> Vec<&str> {
         self.0.iter().map(|weight| weight.name).collect()
+    }
+
+    /// The arrays, in the order of their names.
+    fn values<'py>(this: &Bound<'py, Self>) -> PyResult<Vec<Bound<'py, PyAny>>> {
+        this.get().keys().into_iter().map(|name| Self::__getitem__(this, name)).collect()
+    }
+
+    /// Each name with its array.
+    fn items<'py>(this: &Bound<'py, Self>) -> PyResult<Vec<(String, Bound<'py, PyAny>)>> {
+        Ok(this.get().keys().into_iter().map(String::from).zip(Self::values(this)?).collect())
+    }
+
+    /// The array called `name`, or else `default`.
+    #[pyo3(signature = (name, default = None))]
+    fn get<'py>(
+        this: &Bound<'py, Self>,
+        name: &str,
+        default: Option<Bound<'py, PyAny>>,
+    ) -> PyResult<Option<Bound<'py, PyAny>>> {
+        if this.get().__contains__(name) { Self::__getitem__(this, name).map(Some) } else { Ok(default) }
     }
 
     /// Whether the weight is in a kernel's own layout, which may reorder, pad or transform it. It then has one axis.

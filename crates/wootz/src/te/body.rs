@@ -5,6 +5,7 @@
 
 use wootz_graph::{Binary, DType, Reduce, Scalar, Unary};
 
+use super::literal::Untyped;
 use super::operation::Operation;
 
 /// A position in [`Body::terms`].
@@ -80,17 +81,20 @@ pub(super) struct Term {
     pub is_size: bool,
 }
 
-/// A term, or a number that has no type yet.
+/// A term, or a value that has no type yet.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Operand {
     Term(TermId),
     Int(i64),
     Float(f64),
+    /// An operation on such values, by its number among those that are postponed.
+    Untyped(usize),
 }
 
 #[derive(Default)]
 pub(super) struct Body {
     pub terms: Vec<Term>,
+    pub untyped: Untyped,
 }
 
 impl std::ops::Index<TermId> for Body {
@@ -117,32 +121,14 @@ impl Body {
         self.push(Kind::Const(value), &[], value.dtype())
     }
 
-    /// The operand as a term. A literal takes the type `wanted`, or else i64 or f32.
-    pub fn term(&mut self, operand: Operand, wanted: Option<DType>) -> Result<TermId, String> {
-        let value = match operand {
-            Operand::Term(id) => return Ok(id),
-            Operand::Int(value) => {
-                let scalar = Scalar::from_i128(wanted.unwrap_or(DType::I64), value.into());
-                let fits = match scalar.dtype() {
-                    dtype if dtype.is_float() => scalar.to_f64().is_finite(),
-                    _ => scalar.to_i128() == value.into(),
-                };
-                fits.then_some(scalar).ok_or_else(|| format!("{value} does not fit {}", scalar.dtype()))?
-            }
-            Operand::Float(value) => {
-                let scalar = Scalar::from_f64(wanted.unwrap_or(DType::F32), value);
-                if !scalar.dtype().is_float() {
-                    return Err(format!("cannot use {value:?} as {}: cast to a float type first", scalar.dtype()));
-                }
-                let fits = scalar.to_f64().is_finite() || !value.is_finite();
-                fits.then_some(scalar).ok_or_else(|| format!("{value:?} does not fit {}", scalar.dtype()))?
-            }
-        };
-        Ok(self.constant(value))
-    }
-
     pub fn cast(&mut self, operand: Operand, dtype: DType) -> Result<TermId, String> {
-        let id = self.term(operand, Some(dtype))?;
+        let source = match operand {
+            // Arithmetic in a narrow type could overflow before the cast.
+            Operand::Untyped(_) if !self.is_float(operand) => DType::I64,
+            Operand::Untyped(_) if dtype != DType::F32 => DType::F64,
+            _ => dtype,
+        };
+        let id = self.term(operand, Some(source))?;
         Ok(if self[id].dtype == dtype { id } else { self.push(Kind::Cast, &[id], dtype) })
     }
 
@@ -156,15 +142,22 @@ impl Body {
     }
 
     /// `name` is the operation's, for messages.
-    pub fn apply(&mut self, name: &str, operands: &[Operand]) -> Result<TermId, String> {
+    pub fn apply(&mut self, name: &str, operands: &[Operand]) -> Result<Operand, String> {
         let (operation, given) = (Operation::named(name)?, operands.len());
         if given != operation.operand_count() {
             return Err(format!("{name} takes {} operands, but got {given}", operation.operand_count()));
         }
+        match self.postpone(name, operation, operands) {
+            Some(untyped) => Ok(untyped),
+            None => self.apply_typed(name, operation, operands).map(Operand::Term),
+        }
+    }
+
+    fn apply_typed(&mut self, name: &str, operation: Operation, operands: &[Operand]) -> Result<TermId, String> {
         let undefined = |dtype: DType| format!("{name} is not defined for {dtype}");
         let (kind, a, b) = match (operation, operands) {
             (Operation::Unary(op), &[a]) => {
-                let a = self.term(a, op.result(DType::I64).is_none().then_some(DType::F32))?;
+                let a = self.term(a, None)?;
                 let dtype = op.result(self[a].dtype).ok_or_else(|| undefined(self[a].dtype))?;
                 return Ok(self.push(Kind::Unary(op), &[a], dtype));
             }
@@ -201,8 +194,8 @@ impl Body {
     fn pair(&mut self, name: &str, a: Operand, b: Operand) -> Result<(TermId, TermId), String> {
         let dtype = match (a, b) {
             (Operand::Term(id), _) | (_, Operand::Term(id)) => self[id].dtype,
-            (Operand::Int(_), Operand::Int(_)) => DType::I64,
-            _ => DType::F32,
+            _ if self.is_float(a) || self.is_float(b) => DType::F64,
+            _ => DType::I64,
         };
         let (a, b) = (self.term(a, Some(dtype))?, self.term(b, Some(dtype))?);
         match (self[a].dtype, self[b].dtype) {

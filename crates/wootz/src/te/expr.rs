@@ -23,7 +23,8 @@ object! {
 
 /// One element, or a size. Cloning shares it.
 ///
-/// Both operands of an operation have one type. A literal takes the type of the other operand, if it fits.
+/// Both operands of an operation have one type. A literal, or an expression of literals alone, takes the type of the
+/// other operand, if it fits.
 #[derive(Clone, Debug)]
 pub struct Expr(pub(super) Ref<ExprNode>);
 
@@ -31,7 +32,8 @@ pub struct Expr(pub(super) Ref<ExprNode>);
 #[derive(Clone, Debug)]
 pub struct IterVar(Expr);
 
-/// A symbolic size, which the shape of an input has to give. Two calls give two sizes, whatever their names.
+/// A symbolic size, which the shape of an input has to give. Two calls give two sizes, so the inputs of one
+/// function cannot have two of one name.
 pub fn var(name: &str) -> Expr {
     Expr::new("var", [], name.into())
 }

@@ -95,7 +95,7 @@ impl Flat {
             ("cast", &[value], _) => self.body.cast(value, detail.get().map_err(damaged)?)?,
             ("read", _, _) => self.read(detail.get().map_err(damaged)?, operands)?,
             ("reduce", &[term, ref axes @ ..], Arg::Str(name)) => self.reduce(name, term, axes)?,
-            _ => self.body.apply(operation, operands)?,
+            _ => return self.body.apply(operation, operands),
         }))
     }
 

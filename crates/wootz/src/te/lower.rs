@@ -1,6 +1,6 @@
 //! Gives tensors their values in a graph, each once, and after those that it reads.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use wootz_ffi::Object;
 use wootz_graph::{Builder, Dim, Error, Graph, Result, Type, ValueId};
@@ -18,6 +18,7 @@ pub(crate) fn graph(inputs: &[Tensor], outputs: &[Tensor]) -> Result<Graph> {
     }
     let mut b = Builder::default();
     let mut lowering = Lowering::new(&mut b);
+    lowering.number_namesakes(inputs);
     for input in inputs {
         lowering.declare(input)?;
     }
@@ -42,13 +43,26 @@ pub(crate) struct Lowering<'a> {
     values: HashMap<Object, ValueId>,
     sizes: HashMap<Object, Dim>,
     size_names: HashMap<Dim, Expr>,
+    /// The names of the sizes that the inputs have.
+    input_sizes: HashSet<String>,
+    /// What to call the inputs that share a name.
+    numbered: HashMap<Object, String>,
     indices: Indices,
 }
 
 impl<'a> Lowering<'a> {
     pub fn new(b: &'a mut Builder) -> Self {
         let (context, indices) = (b.error("").0, Indices::default());
-        Lowering { b, context, values: HashMap::new(), sizes: HashMap::new(), size_names: HashMap::new(), indices }
+        Lowering {
+            b,
+            context,
+            values: HashMap::new(),
+            sizes: HashMap::new(),
+            size_names: HashMap::new(),
+            input_sizes: HashSet::new(),
+            numbered: HashMap::new(),
+            indices,
+        }
     }
 
     /// A placeholder that stands for a value which the graph already has.
@@ -73,6 +87,27 @@ impl<'a> Lowering<'a> {
         tensor.is_placeholder() && !self.values.contains_key(tensor.identity())
     }
 
+    /// Tells inputs of one name apart by their positions.
+    fn number_namesakes(&mut self, inputs: &[Tensor]) {
+        let mut first = HashMap::new();
+        for (position, input) in inputs.iter().enumerate() {
+            let earlier = *first.entry(input.name()).or_insert(position);
+            if inputs[earlier].identity() != input.identity() {
+                for position in [earlier, position] {
+                    self.numbered.insert(inputs[position].identity().clone(), format!("{} {position}", input.name()));
+                }
+            }
+        }
+    }
+
+    fn name_of(&self, tensor: &Tensor) -> String {
+        self.numbered.get(tensor.identity()).map_or(tensor.name(), String::as_str).into()
+    }
+
+    fn two_sizes(&self, name: &str) -> Error {
+        self.b.error(format!("two different sizes are named {name:?}: make it once and share it, or rename one"))
+    }
+
     fn declare(&mut self, input: &Tensor) -> Result<()> {
         self.enter(input);
         if !self.is_unbound(input) {
@@ -80,17 +115,20 @@ impl<'a> Lowering<'a> {
                 if input.is_placeholder() { "it is an input twice" } else { "only a placeholder can be an input" };
             return Err(self.b.error(why));
         }
-        let mut shape = Vec::new();
+        let (name, mut shape) = (self.name_of(input), Vec::new());
         for (axis, size) in input.shape().into_iter().enumerate() {
             shape.push(match size.as_int() {
                 Some(size) => size.into(),
                 None if size.0.operation == "var" => {
+                    if !self.sizes.contains_key(size.identity()) && !self.input_sizes.insert(size.name().into()) {
+                        return Err(self.two_sizes(size.name()));
+                    }
                     *self.sizes.entry(size.identity().clone()).or_insert_with(|| self.b.symbol(size.name()))
                 }
-                None => self.b.symbol(&format!("{}.{axis}", input.name())),
+                None => self.b.symbol(&format!("{name}.{axis}")),
             });
         }
-        self.values.insert(input.identity().clone(), self.b.input(input.name(), input.dtype(), &shape)?);
+        self.values.insert(input.identity().clone(), self.b.input(&name, input.dtype(), &shape)?);
         Ok(())
     }
 
@@ -146,8 +184,9 @@ impl<'a> Lowering<'a> {
 
     /// Makes `tensor` the origin of what follows, and returns its description.
     fn enter(&mut self, tensor: &Tensor) -> String {
-        let description = self.context.clone() + &describe(tensor.name());
-        self.b.set_origin(tensor.name(), &description);
+        let name = self.name_of(tensor);
+        let description = self.context.clone() + &describe(&name);
+        self.b.set_origin(&name, &description);
         description
     }
 
@@ -158,11 +197,14 @@ impl<'a> Lowering<'a> {
 
     fn nest(&mut self, flat: Flat) -> Result<Nest<'_>> {
         let size = |size: &Expr| {
-            let unknown = || self.b.error(format!("no input has the size {:?} as one of its dimensions", size.name()));
+            let unknown = || match size.name() {
+                name if self.input_sizes.contains(name) => self.two_sizes(name),
+                name => self.b.error(format!("no input has the size {name:?} as one of its dimensions")),
+            };
             self.sizes.get(size.identity()).copied().ok_or_else(unknown)
         };
         let sizes = flat.sizes.iter().map(size).collect::<Result<Vec<_>>>()?;
-        let source = |tensor: &Tensor| Source { name: tensor.name().into(), value: self.values[tensor.identity()] };
+        let source = |tensor: &Tensor| Source { name: self.name_of(tensor), value: self.values[tensor.identity()] };
         let sources = flat.tensors.iter().map(source).collect();
         Nest::new(self.b, &mut self.indices, flat.body, &sizes, sources)
     }

@@ -22,6 +22,7 @@ mod bounds;
 mod expr;
 mod flatten;
 mod indices;
+mod literal;
 pub(crate) mod lower;
 mod nest;
 pub(crate) mod operation;
