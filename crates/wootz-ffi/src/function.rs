@@ -19,7 +19,10 @@ const STACK_ARGUMENTS: usize = 8;
 
 /// A function of any signature, written in Rust, C or Python. Cloning shares it.
 #[derive(Clone, Debug)]
-pub struct Function(Object);
+pub struct Function(Object, RustEntry);
+
+/// Calls the function that is its first argument. Each handle keeps it, so that a call need not ask who made the object.
+type RustEntry = unsafe fn(ObjectRef<'_>, &[Arg<'_>]) -> Result<Value>;
 
 #[repr(C)]
 struct Entries {
@@ -27,7 +30,7 @@ struct Entries {
     /// tvm-ffi's optional C++ entry: always null.
     cpp: usize,
     /// Only in functions made by [`Function::from_packed`].
-    rust: unsafe fn(ObjectRef<'_>, &[Arg<'_>]) -> Result<Value>,
+    rust: RustEntry,
 }
 
 #[repr(C)]
@@ -65,7 +68,7 @@ impl Function {
         F: Fn(&[Arg<'_>]) -> Result<Value> + Send + Sync + 'static,
     {
         let entries = Entries { c: c_entry, cpp: 0, rust: rust_entry::<F> };
-        Self(Object::allocate(raw::FUNCTION, &INFO, Body { entries, closure }))
+        Self(Object::allocate(raw::FUNCTION, &INFO, Body { entries, closure }), rust_entry::<F>)
     }
 
     /// Wraps a C function, which gets `handle` as its first argument. `owner` is dropped with the last clone.
@@ -87,20 +90,8 @@ impl Function {
     /// Calls the function. [`call_packed!`] and [`TypedFunction`] build the slice.
     #[inline]
     pub fn call(&self, args: &[Arg<'_>]) -> Result<Value> {
-        // SAFETY: the invariant. A foreign function's C entry takes the object as its handle.
-        unsafe {
-            if self.0.type_info().is_some() {
-                (self.0.body::<Entries>().rust)(self.0.as_borrowed(), args)
-            } else {
-                self.call_foreign(args)
-            }
-        }
-    }
-
-    fn call_foreign(&self, args: &[Arg<'_>]) -> Result<Value> {
-        let (entry, handle) = self.as_raw();
-        // SAFETY: `self` keeps the entry and its handle valid.
-        unsafe { call_c(entry, handle, args) }
+        // SAFETY: the entry is the one that belongs to this object.
+        unsafe { self.1(self.0.as_borrowed(), args) }
     }
 
     /// The C entry and the handle to call it with, which is the object. Both are valid while a clone lives.
@@ -120,6 +111,13 @@ impl Function {
 unsafe fn rust_entry<F: Fn(&[Arg<'_>]) -> Result<Value>>(function: ObjectRef<'_>, args: &[Arg<'_>]) -> Result<Value> {
     // SAFETY: the caller's promise.
     (unsafe { function.body::<Body<F>>() }.closure)(args)
+}
+
+/// # Safety
+/// `function` must be a function object.
+unsafe fn foreign_entry(function: ObjectRef<'_>, args: &[Arg<'_>]) -> Result<Value> {
+    // SAFETY: the invariant. The C entry takes the object as its handle.
+    unsafe { call_c(*function.body(), function.as_raw().as_ptr().cast(), args) }
 }
 
 /// # Safety
@@ -185,7 +183,11 @@ impl FromArg for Function {
 
     fn from_arg(arg: Arg<'_>) -> Result<Self, Mismatch> {
         match arg {
-            Arg::Object(object) if object.type_index() == raw::FUNCTION => Ok(Self(Object::clone(&object))),
+            Arg::Object(object) if object.type_index() == raw::FUNCTION => {
+                // SAFETY: the invariant.
+                let ours = object.type_info().map(|_| unsafe { object.body::<Entries>() }.rust);
+                Ok(Self(Object::clone(&object), ours.unwrap_or(foreign_entry)))
+            }
             _ => EnvFunc::from_arg(arg).map(|named| Self::clone(&named)),
         }
     }

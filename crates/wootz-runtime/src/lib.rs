@@ -11,8 +11,8 @@
 //! ```
 
 mod driver;
-mod externals;
 mod execution;
+mod externals;
 mod library;
 mod memory;
 mod raw;

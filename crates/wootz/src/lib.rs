@@ -31,12 +31,12 @@ pub use parameters::Parameters;
 pub use pipeline::{Stage, compile, compile_with_progress, emit};
 pub use wootz_abi::{DLDataType, DLDevice, DLTensor};
 pub use wootz_ffi as ffi;
-pub use wootz_runtime::{Driver, DriverOptions, worker_main};
 pub use wootz_runtime::{Access, Argument, Canceller, Element, Execution, Key, Memory, Running};
 pub use wootz_runtime::{
     DType, Descriptor, Dimension, Error as RuntimeError, Library, Runner, Status, Tensor, TensorInfo, TensorRef,
     Weight, WeightInfo, Weights, read_descriptor,
 };
+pub use wootz_runtime::{Driver, DriverOptions, worker_main};
 
 /// Why a model was not compiled. The text uses the model's own names.
 #[derive(Clone, Debug, thiserror::Error)]

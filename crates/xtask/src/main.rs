@@ -89,7 +89,9 @@ fn test(arguments: &[OsString]) -> Result {
         }
         (Some("triton"), rest) => serve::test_with_tritonclient(rest),
         (Some("onnx"), rest) => conform("debug", rest),
-        (Some(part), _) => Err(format!("there is no part {part:?}; choose rust, memory, python, triton or onnx").into()),
+        (Some(part), _) => {
+            Err(format!("there is no part {part:?}; choose rust, memory, python, triton or onnx").into())
+        }
     }
 }
 
