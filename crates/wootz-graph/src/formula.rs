@@ -59,6 +59,11 @@ pub enum Binary {
 }
 
 impl Unary {
+    pub(crate) const ALL: &[Unary] = {
+        use Unary::*;
+        &[Neg, Abs, Not, Sqrt, Exp, Log, Tanh, Erf, Sin, Cos, Floor, Ceil, Round]
+    };
+
     /// The result's type, if the operation accepts `operand`.
     pub fn result(self, operand: DType) -> Option<DType> {
         let accepted = match self {
@@ -71,6 +76,11 @@ impl Unary {
 }
 
 impl Binary {
+    pub(crate) const ALL: &[Binary] = {
+        use Binary::*;
+        &[Add, Sub, Mul, Div, Rem, Pow, Min, Max, And, Or, Xor, Equal, Less, LessOrEqual]
+    };
+
     /// The result's type, if the operation accepts two of `operand`.
     pub fn result(self, operand: DType) -> Option<DType> {
         match self {

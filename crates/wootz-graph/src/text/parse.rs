@@ -13,14 +13,6 @@ use crate::{
 /// Parsing recurses, so nesting is limited.
 const MAX_DEPTH: usize = 64;
 
-const UNARY: &[Unary] = {
-    use Unary::*;
-    &[Neg, Abs, Not, Sqrt, Exp, Log, Tanh, Erf, Sin, Cos, Floor, Ceil, Round]
-};
-const BINARY: &[Binary] = {
-    use Binary::*;
-    &[Add, Sub, Mul, Div, Rem, Pow, Min, Max, And, Or, Xor, Equal, Less, LessOrEqual]
-};
 const REDUCE: &[Reduce] = &[Reduce::Sum, Reduce::Product, Reduce::Min, Reduce::Max];
 
 /// Reads what [`Display`](std::fmt::Display) writes. Values may have any names, such as `%x`.
@@ -201,8 +193,8 @@ impl<'a> Parser<'a> {
         let arguments = self.separated(",", |parser| parser.step(scope))?;
         let dtype = scope.formula.dtype(arguments[arguments.len() - 1]);
         let typed = match arguments[..] {
-            [a] => named(UNARY, function).and_then(|op| Some((Step::Unary(op, a), op.result(dtype)?))),
-            [a, b] => named(BINARY, function).and_then(|op| Some((Step::Binary(op, a, b), op.result(dtype)?))),
+            [a] => named(Unary::ALL, function).and_then(|op| Some((Step::Unary(op, a), op.result(dtype)?))),
+            [a, b] => named(Binary::ALL, function).and_then(|op| Some((Step::Binary(op, a, b), op.result(dtype)?))),
             [test, a, b] if function == "select" => Some((Step::Select(test, a, b), dtype)),
             _ => None,
         };

@@ -4,18 +4,24 @@ use std::fmt::Write;
 
 use expect_test::expect_file;
 
-use super::NEWEST_OPSET;
-use super::table::OPERATORS;
+use super::{NEWEST_OPSET, Operator, table};
+use crate::file::STANDARD_DOMAIN;
 use crate::tensor::{MAX_RANK, SUPPORTED};
+
+fn rows() -> Vec<&'static Operator> {
+    let mut rows: Vec<_> = table::operators().collect();
+    rows.sort_by_key(|row| (row.domain, row.name));
+    rows
+}
 
 fn page() -> String {
     let mut types = SUPPORTED.map(|(_, dtype)| dtype);
     types.sort();
-    let (types, count) = (types.map(|dtype| format!("`{dtype}`")).join(", "), OPERATORS.len());
+    let (types, count) = (types.map(|dtype| format!("`{dtype}`")).join(", "), rows().len());
     let mut page = format!(
         "# ONNX operators
 
-<!-- Generated from crates/wootz-onnx/src/ops/table.rs by `UPDATE_EXPECT=1 cargo test -p wootz-onnx`. -->
+<!-- Generated from crates/wootz-onnx/src/ops/table by `UPDATE_EXPECT=1 cargo test -p wootz-onnx`. -->
 
 wootz imports {count} operators of the `ai.onnx` domain, each from its first listed opset to opset {NEWEST_OPSET}.
 It refuses any other operator or opset, and any attribute, input or output that it does not implement.
@@ -41,13 +47,14 @@ In convolution and pooling, `auto_pad` never gives a negative pad, however long 
 | --- | --- | --- | --- |
 "
     );
-    for row in OPERATORS {
-        writeln!(page, "| {} | {} | {} | {} |", row.name, row.since, row.types.name(), row.note).unwrap();
+    for row in rows() {
+        let domain = if row.domain == STANDARD_DOMAIN { String::new() } else { format!("{}.", row.domain) };
+        writeln!(page, "| {domain}{} | {} | {} | {} |", row.name, row.since, row.types.name(), row.note).unwrap();
     }
     page + "
 ## Adding an operator
 
-Write one function over the builder's primitives in `crates/wootz-onnx/src/ops/`, and add its row to `table.rs`.
+Write one function over the builder's primitives in `crates/wootz-onnx/src/ops/`, and add its row in `table/`.
 Its shape rule and its kernel follow from the primitives. Test it in `crates/wootz-onnx/tests/importer/`,
 then refresh this page with `UPDATE_EXPECT=1 cargo test -p wootz-onnx`.
 "
@@ -59,6 +66,6 @@ fn the_page_is_current() {
 }
 
 #[test]
-fn the_table_is_sorted_and_has_no_repeats() {
-    assert!(OPERATORS.is_sorted_by(|a, b| a.name < b.name));
+fn the_table_has_no_repeats() {
+    assert!(rows().is_sorted_by(|a, b| (a.domain, a.name) < (b.domain, b.name)));
 }

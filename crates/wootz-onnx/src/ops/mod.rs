@@ -36,6 +36,7 @@ pub const TAKE_OPTIONALS: [&str; 3] = ["Identity", "OptionalGetElement", "Option
 
 /// A row of the table.
 pub struct Operator {
+    domain: &'static str,
     name: &'static str,
     /// The first opset that is implemented.
     since: i64,
@@ -83,10 +84,11 @@ impl Types {
 
 /// The operator of `node`, or why there is none.
 pub fn find(node: &NodeProto, opset: i64) -> std::result::Result<&'static Operator, String> {
-    let is_standard = domain(&node.domain) == STANDARD_DOMAIN;
-    match table::OPERATORS.iter().find(|operator| is_standard && operator.name == node.op_type) {
-        Some(operator) if (operator.since..=NEWEST_OPSET).contains(&opset) => Ok(operator),
-        Some(operator) => Err(format!("implemented for opsets {} to {NEWEST_OPSET}", operator.since)),
+    let domain = domain(&node.domain);
+    let newest = if domain == STANDARD_DOMAIN { NEWEST_OPSET } else { 1 };
+    match table::operators().find(|operator| operator.name == node.op_type && operator.domain == domain) {
+        Some(operator) if (operator.since..=newest).contains(&opset) => Ok(operator),
+        Some(operator) => Err(format!("implemented for opsets {} to {newest}", operator.since)),
         None => Err("not implemented".into()),
     }
 }

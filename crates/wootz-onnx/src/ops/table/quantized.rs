@@ -1,0 +1,5 @@
+//! Quantisation.
+
+use crate::ops::Operator;
+
+pub const OPERATORS: &[Operator] = &[];

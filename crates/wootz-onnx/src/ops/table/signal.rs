@@ -1,0 +1,5 @@
+//! Recurrent layers and signal processing.
+
+use crate::ops::Operator;
+
+pub const OPERATORS: &[Operator] = &[];
