@@ -1,16 +1,20 @@
-//! Matrix products and convolution.
+//! Matrix products.
 //!
 //! Invariant: each is one contraction, with the weights second and 16-bit floats widened to f32.
 //! Biases and factors follow as maps. The kernel crate's register tile relies on these forms.
 
 use wootz_graph::{Access, Builder, DType, Dim, Expr, Result, ValueId, index};
 
-use super::common::{broadcast_to, per_channel, same_type, shape_of_rank, widen};
-use super::window::{Window, setting};
+use super::common::{broadcast_to, same_type, shape_of_rank, widen};
 use crate::node::Node;
 
 pub fn matmul(b: &mut Builder, node: &Node) -> Result<ValueId> {
     let [lhs, rhs] = node.inputs()?;
+    multiply(b, lhs, rhs)
+}
+
+/// numpy's `matmul` of two operands of one type, which the result has too.
+pub fn multiply(b: &mut Builder, lhs: ValueId, rhs: ValueId) -> Result<ValueId> {
     let dtype = same_type(b, lhs, [rhs])?;
     let y = product(b, [lhs, rhs], [false; 2])?;
     b.cast(y, dtype)
@@ -67,40 +71,4 @@ fn matrices(shape: Vec<Dim>, inner_is_last: bool) -> (Vec<Dim>, Option<Dim>, Dim
         [ref batch @ .., inner, outer] => (batch.into(), Some(outer), inner),
         _ => (Vec::new(), None, shape[0]),
     }
-}
-
-pub fn conv(b: &mut Builder, node: &Node) -> Result<ValueId> {
-    let ([x, w], bias) = (node.inputs()?, node.optional(2));
-    let dtype = same_type(b, x, [w].into_iter().chain(bias))?;
-    let (image, filters, groups) = (shape_of_rank(b, x, 3)?, b.shape(w), node.int("group")?.unwrap_or(1));
-    let what = format!("cannot convolve {} with {} and group={groups}", b.type_text(x), b.type_text(w));
-    if filters.len() != image.len() || !(1..=i32::MAX.into()).contains(&groups) {
-        return Err(node.error(what));
-    }
-    let (inputs_per_group, outputs_per_group, kernel) = (filters[1], filters[0].floor_div(groups), &filters[2..]);
-    b.require_equal(image[1], inputs_per_group * groups, &format!("{what}, because of the input channels"))?;
-    b.require_equal(filters[0], outputs_per_group * groups, &format!("{what}, because of the output channels"))?;
-    for (&stated, &size) in setting(node, "kernel_shape", kernel.len(), 1)?.iter().flatten().zip(kernel) {
-        b.require_equal(stated.into(), size, &format!("{what}, because of \"kernel_shape\""))?;
-    }
-    let window = Window::new(b, node, &image[2..], kernel, false)?;
-
-    let leading =
-        if groups == 1 { vec![image[0], filters[0]] } else { vec![image[0], groups.into(), outputs_per_group] };
-    let (operands, extents) = ([widen(b, x)?, widen(b, w)?], [kernel, &[inputs_per_group]].concat());
-    let y = b.contract(operands, &window.output_shape(&leading), &extents, |at, summed| {
-        let (group, filter) = if groups == 1 { (Dim::ZERO, at[1]) } else { (at[1], at[2]) };
-        let (tap, channel) = (&summed[..kernel.len()], summed[kernel.len()]);
-        let pixel = window.index(&[at[0], group * inputs_per_group + channel], &at[leading.len()..], tap);
-        let weight = [&[group * outputs_per_group + filter, channel], tap].concat();
-        [Access { index: pixel, padded: window.leaves_input() }, Access { index: weight, padded: false }]
-    })?;
-    let shape = window.output_shape(&[image[0], filters[0]]);
-    let mut y = b.reshape(y, &shape)?;
-    if let Some(bias) = bias {
-        let bias = widen(b, bias)?;
-        let bias = per_channel(b, bias, &shape)?;
-        y = b.map([y, bias], |[y, bias]| y + bias)?;
-    }
-    b.cast(y, dtype)
 }

@@ -6,6 +6,7 @@
 
 mod activation;
 mod common;
+mod conv;
 mod create;
 #[cfg(test)]
 mod docs;
@@ -13,6 +14,7 @@ mod elementwise;
 mod gather;
 mod matmul;
 mod normalize;
+mod normalize_image;
 mod optional;
 mod pad;
 mod pool;

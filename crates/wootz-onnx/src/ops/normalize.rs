@@ -2,7 +2,7 @@
 
 use wootz_graph::{Builder, DType, Reduce, Result, ValueId};
 
-use super::common::{broadcast_to, mean_along, per_channel, same_type, shape_of_rank, widen, working_type};
+use super::common::{broadcast_to, mean_along, same_type, widen, working_type};
 use crate::node::Node;
 use crate::tensor;
 
@@ -55,21 +55,4 @@ pub fn layer_normalization(b: &mut Builder, node: &Node) -> Result<Vec<ValueId>>
         y = b.map([y, bias], |[y, bias]| y + bias.cast(wide))?;
     }
     Ok(vec![b.cast(y, dtype)?, b.cast(mean, stash)?, b.cast(gain, stash)?])
-}
-
-pub fn batch_normalization(b: &mut Builder, node: &Node) -> Result<ValueId> {
-    let [x, scale, bias, mean, variance] = node.inputs()?;
-    if node.flag_or("training_mode", false)? {
-        return Err(node.error("training mode is not supported"));
-    }
-    node.ignore("momentum"); // Only training updates the statistics.
-    let epsilon = node.float_or("epsilon", 1e-5)?;
-    let (dtype, shape) = (b.dtype(x), shape_of_rank(b, x, 1)?);
-    let has_f64 = [scale, mean].iter().any(|&parameter| b.dtype(parameter) == DType::F64);
-    let wide = if has_f64 { DType::F64 } else { working_type(dtype) };
-    let gain =
-        b.map([scale, variance], |[scale, variance]| scale.cast(wide) / (variance.cast(wide) + epsilon).sqrt())?;
-    let spread = if node.opset >= 9 || node.flag_or("spatial", true)? { per_channel } else { broadcast_to };
-    let operands = [x, spread(b, mean, &shape)?, spread(b, gain, &shape)?, spread(b, bias, &shape)?];
-    b.map(operands, |[x, mean, gain, bias]| ((x.cast(wide) - mean.cast(wide)) * gain + bias.cast(wide)).cast(dtype))
 }
