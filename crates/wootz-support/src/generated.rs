@@ -1,7 +1,8 @@
 //! The interface between generated code and support code. None of it is exported from the library.
 //!
-//! Generated code defines `wootz_graph`, and calls the functions here with the `call` that it was given. A function
-//! that fails has recorded why. Only `wootz_fail` and `wootz_threads` may be called from inside a kernel.
+//! Generated code defines `wootz_graph`, and calls the functions here, in `growth.rs` and in `external.rs` with the
+//! `call` that it was given. A function that fails has recorded why. Only `wootz_fail`, `wootz_threads` and
+//! `wootz_sort` may be called from inside a kernel.
 
 use crate::{
     call::Call,
@@ -55,11 +56,11 @@ unsafe extern "C" fn wootz_output(call: &Call<'_>, index: i64, shape: *const i64
 }
 
 /// Returns `bytes` of memory, or null, and reserves `scratch_bytes` for each thread. All are aligned to 64 bytes.
-/// It is called after every `wootz_output`, and before any data is touched.
+/// It is called once, before any data is touched, and after `wootz_output` for each output whose shape follows from
+/// the inputs' shapes.
 #[cfg_attr(wootz_library, unsafe(no_mangle))]
 extern "C" fn wootz_workspace(call: &Call<'_>, bytes: i64, scratch_bytes: i64) -> *mut u8 {
-    let spaced = |bytes: i64| (bytes as usize).checked_next_multiple_of(SCRATCH_SPACING).unwrap_or(usize::MAX);
-    let (bytes, stride) = (spaced(bytes), spaced(scratch_bytes));
+    let (bytes, stride) = (spaced(bytes as usize), spaced(scratch_bytes as usize));
     let total = stride.saturating_mul(call.threads).saturating_add(bytes);
     if call.only_measures {
         call.memory.count(total);
@@ -69,6 +70,16 @@ extern "C" fn wootz_workspace(call: &Call<'_>, bytes: i64, scratch_bytes: i64) -
     let Ok(start) = call.memory.take_workspace(total) else { return ptr::null_mut() };
     call.scratch.set((start.wrapping_add(bytes), stride));
     start
+}
+
+pub fn spaced(bytes: usize) -> usize {
+    bytes.checked_next_multiple_of(SCRATCH_SPACING).unwrap_or(usize::MAX)
+}
+
+/// Returns nonzero if the call was cancelled. Each iteration of a loop asks, since it may launch nothing.
+#[cfg_attr(wootz_library, unsafe(no_mangle))]
+extern "C" fn wootz_poll(call: &Call<'_>) -> i32 {
+    if poll_cancel(call).is_ok() { 0 } else { -1 }
 }
 
 /// How many threads this call may use.

@@ -4,7 +4,7 @@
 //! only carries that, and serves lints and unit tests.
 //!
 //! Invariants: the code needs nothing but libc, and holds nothing specific to a CPU. It never panics, since a panic
-//! would end the host's process. `generated.rs` and `wootz_external` are its whole interface to generated code.
+//! would end the host's process. `generated.rs` describes its interface to generated code.
 
 #![cfg_attr(not(test), no_std)]
 #![cfg_attr(not(wootz_library), allow(dead_code))]
@@ -15,11 +15,13 @@ mod cores;
 mod external;
 mod failure;
 mod generated;
+mod growth;
 mod memory;
 mod objects;
 mod packed;
 mod pool;
 mod run;
+mod sort;
 mod strided;
 mod sys;
 

@@ -31,7 +31,7 @@ struct Block {
 
 impl Block {
     /// Maps a block with room for `bytes`, or returns null.
-    fn map(bytes: usize, next: *mut Block) -> *mut Block {
+    fn map(bytes: usize) -> *mut Block {
         let is_huge = bytes >= HUGE_PAGE;
         // A huge block's contents start on a huge page, after a gap that is never touched.
         let gap = if is_huge { HUGE_PAGE } else { size_of::<Block>() };
@@ -51,44 +51,48 @@ impl Block {
             if is_huge {
                 sys::madvise(start, capacity, sys::MADV_HUGEPAGE);
             }
-            base.cast::<Block>().write(Block { next: AtomicPtr::new(next), mapped_bytes, start, capacity });
+            base.cast::<Block>().write(Block { next: AtomicPtr::default(), mapped_bytes, start, capacity });
             base.cast()
         }
     }
 
-    /// Unmaps a block and returns the one after it.
+    /// Unmaps a block and all those after it.
     ///
     /// # Safety
-    /// `block` came from [`Self::map`], and nothing uses it again.
-    unsafe fn unmap(block: *mut Block) -> *mut Block {
-        // SAFETY: the header is read before it goes.
-        unsafe {
-            let next = (*block).next.load(Relaxed);
-            sys::munmap(block.cast(), (*block).mapped_bytes);
-            next
+    /// `block` is null or came from [`Self::map`], and nothing uses the chain again.
+    unsafe fn unmap(mut block: *mut Block) {
+        while !block.is_null() {
+            // SAFETY: the header is read before it goes.
+            unsafe {
+                let next = (*block).next.load(Relaxed);
+                sys::munmap(block.cast(), (*block).mapped_bytes);
+                block = next;
+            }
         }
     }
 
     /// Makes the block that `link` points to hold at least `bytes`.
     ///
     /// # Safety
-    /// The caller owns the chain, and has handed out nothing from that block during this call.
+    /// The caller owns the chain, and has handed out nothing from that block or a later one during this call.
     unsafe fn fit<'a>(link: &AtomicPtr<Block>, bytes: usize) -> Option<&'a Block> {
         let old = link.load(Relaxed);
         // SAFETY: a link is null or points to a block, which by the caller's word is unused.
         unsafe {
-            let (capacity, next) = match old.as_ref() {
+            let capacity = match old.as_ref() {
                 Some(block) if block.capacity >= bytes => return Some(block),
-                Some(block) => (block.capacity, Self::unmap(old)),
-                None => (0, ptr::null_mut()),
+                Some(block) => block.capacity,
+                None => 0,
             };
+            // Later blocks go too. Otherwise calls of varying sizes could make every block as large as the largest.
+            Self::unmap(old);
             // Growing by half keeps a sequence that lengthens with every call from remapping each time.
             let roomy = bytes.max(capacity + capacity / 2);
-            let mut new = Self::map(roomy, next);
+            let mut new = Self::map(roomy);
             if new.is_null() && roomy > bytes {
-                new = Self::map(bytes, next);
+                new = Self::map(bytes);
             }
-            link.store(if new.is_null() { next } else { new }, Relaxed);
+            link.store(new, Relaxed);
             new.as_ref()
         }
     }
@@ -121,11 +125,8 @@ impl Slot {
     /// No call is using the slot.
     unsafe fn unmap(&self) {
         for chain in [&self.workspace, &self.staging] {
-            let mut block = chain.swap(ptr::null_mut(), Relaxed);
-            while !block.is_null() {
-                // SAFETY: the chain has been taken out of the slot.
-                block = unsafe { Block::unmap(block) };
-            }
+            // SAFETY: the chain has been taken out of the slot.
+            unsafe { Block::unmap(chain.swap(ptr::null_mut(), Relaxed)) };
         }
     }
 }
@@ -285,5 +286,22 @@ mod tests {
             unsafe { Memory::with(None, &Failure::new(), body) }
         }
         nest(SLOTS.len() + 3);
+
+        // A large piece comes ever earlier among small ones, so each block of the chain meets it in turn.
+        const LARGE: usize = 16 << 20;
+        for before in (0..20).rev() {
+            let body = |memory: &Memory<'_>| {
+                (0..before).for_each(|_| assert!(memory.take(60_000).is_ok()));
+                assert!(memory.take(LARGE).is_ok());
+                let (mut link, mut held) = (&memory.slot.unwrap().staging, 0);
+                // SAFETY: this call owns the chain.
+                while let Some(block) = unsafe { link.load(Relaxed).as_ref() } {
+                    (link, held) = (&block.next, held + block.capacity);
+                }
+                assert!(held < 2 * LARGE, "{held} bytes are held");
+            };
+            // SAFETY: no memory is given.
+            unsafe { Memory::with(None, &Failure::new(), body) }
+        }
     }
 }
