@@ -18,6 +18,13 @@ extern "C" {
 
 enum { WOOTZ_CPU = 1 };
 enum { WOOTZ_INT = 0, WOOTZ_UINT = 1, WOOTZ_FLOAT = 2, WOOTZ_BFLOAT = 4, WOOTZ_BOOL = 6 };
+enum {
+    WOOTZ_FLOAT8_E4M3FN = 10,
+    WOOTZ_FLOAT8_E4M3FNUZ = 11,
+    WOOTZ_FLOAT8_E5M2 = 12,
+    WOOTZ_FLOAT8_E5M2FNUZ = 13,
+    WOOTZ_FLOAT8_E8M0 = 14
+};
 
 typedef struct {
     int32_t device_type; /* WOOTZ_CPU */

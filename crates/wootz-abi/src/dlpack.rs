@@ -22,7 +22,7 @@ impl DLDevice {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct DLDataType {
-    /// 0 int, 1 uint, 2 float, 4 bfloat, 6 bool.
+    /// 0 int, 1 uint, 2 float, 4 bfloat, 6 bool, 10 to 14 the 8-bit floats.
     pub code: u8,
     /// Bits per lane.
     pub bits: u8,
@@ -30,14 +30,21 @@ pub struct DLDataType {
     pub lanes: u16,
 }
 
+/// DLPack would pack the types of fewer than 8 bits, so those are described as the bytes that hold them.
 impl From<DType> for DLDataType {
     fn from(dtype: DType) -> Self {
         let code = match dtype {
-            DType::I8 | DType::I16 | DType::I32 | DType::I64 => 0,
-            DType::U8 | DType::U16 | DType::U32 | DType::U64 => 1,
+            DType::I2 | DType::I4 | DType::I8 | DType::I16 | DType::I32 | DType::I64 => 0,
+            DType::U2 | DType::U4 | DType::U8 | DType::U16 | DType::U32 | DType::U64 => 1,
+            DType::F4E2M1 | DType::F6E2M3 | DType::F6E3M2 => 1,
             DType::F16 | DType::F32 | DType::F64 => 2,
             DType::BF16 => 4,
             DType::Bool => 6,
+            DType::F8E4M3FN => 10,
+            DType::F8E4M3FNUZ => 11,
+            DType::F8E5M2 => 12,
+            DType::F8E5M2FNUZ => 13,
+            DType::F8E8M0 => 14,
         };
         Self { code, bits: 8 * dtype.size() as u8, lanes: 1 }
     }
@@ -46,7 +53,7 @@ impl From<DType> for DLDataType {
 impl DLDataType {
     /// The same type, if wootz has it.
     pub fn to_dtype(self) -> Option<DType> {
-        DType::ALL.iter().copied().find(|&dtype| Self::from(dtype) == self)
+        DType::PASSABLE.iter().copied().find(|&dtype| Self::from(dtype) == self)
     }
 }
 

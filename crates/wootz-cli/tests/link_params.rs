@@ -55,7 +55,7 @@ fn folder_with(entries: &[Entry]) -> TempDir {
 
 #[test]
 fn c_finds_the_same_tensors_in_all_three_forms() {
-    let mut entries = Vec::from_iter(DType::ALL.iter().map(|&dtype| entry(dtype.name(), dtype, &[2, 130])));
+    let mut entries = Vec::from_iter(DType::PASSABLE.iter().map(|&dtype| entry(dtype.name(), dtype, &[2, 130])));
     entries.extend([entry("", DType::F64, &[]), entry("empty", DType::I16, &[2, 0, 3])]);
     entries.extend(["a\0b", "größe", "\"\n@main = global i8 0 ; \\00"].map(|name| entry(name, DType::U8, &[3])));
     let folder = folder_with(&entries);

@@ -131,7 +131,11 @@ fn narrow(number: f64) -> Option<f32> {
 
 /// Accepts wootz's spelling, `f32`, and numpy's, `float32`.
 fn dtype_named(name: &str) -> Option<DType> {
-    let (family, bits) = name.split_at(name.find(|letter: char| letter.is_ascii_digit()).unwrap_or(name.len()));
+    let (family, bits) = match name.strip_prefix("float8_") {
+        Some("e8m0fnu") => ("f8", "e8m0"),
+        Some(layout @ ("e4m3fn" | "e4m3fnuz" | "e5m2" | "e5m2fnuz")) => ("f8", layout),
+        _ => name.split_at(name.find(|letter: char| letter.is_ascii_digit()).unwrap_or(name.len())),
+    };
     let family = match family {
         "int" => "i",
         "uint" => "u",
@@ -139,5 +143,5 @@ fn dtype_named(name: &str) -> Option<DType> {
         "bfloat" => "bf",
         short => short,
     };
-    DType::ALL.iter().copied().find(|dtype| dtype.name().strip_prefix(family) == Some(bits))
+    DType::PASSABLE.iter().copied().find(|dtype| dtype.name().strip_prefix(family) == Some(bits))
 }

@@ -94,7 +94,7 @@ macro_rules! methods {
 impl Expr {
     methods! {
         unary: abs Abs, sqrt Sqrt, exp Exp, log Log, tanh Tanh, erf Erf, sin Sin, cos Cos, floor Floor, ceil Ceil,
-            round Round;
+            round Round, expm1 Expm1, log1p Log1p;
         binary: pow Pow, min Min, max Max, equal Equal, less Less, less_or_equal LessOrEqual
     }
 
@@ -132,6 +132,11 @@ impl Expr {
         Kind::Cast(self.clone(), dtype).into()
     }
 
+    /// See [`Unary::Reinterpret`].
+    pub fn reinterpret(&self, dtype: DType) -> Expr {
+        self.unary(Unary::Reinterpret(dtype))
+    }
+
     /// Types and flattens the expression. Values that it reads are appended to `operands`.
     pub(crate) fn to_formula(&self, graph: &Graph, operands: &mut Vec<ValueId>) -> Result<Formula, String> {
         let mut flattener = Flattener { graph, operands, formula: Formula::default(), seen: HashMap::new() };
@@ -160,7 +165,7 @@ macro_rules! operators {
 }
 
 operators!(Add add Add, Sub sub Sub, Mul mul Mul, Div div Div, Rem rem Rem);
-operators!(BitAnd bitand And, BitOr bitor Or, BitXor bitxor Xor);
+operators!(BitAnd bitand And, BitOr bitor Or, BitXor bitxor Xor, Shl shl ShiftLeft, Shr shr ShiftRight);
 
 impl ops::Neg for Expr {
     type Output = Expr;

@@ -1,7 +1,7 @@
 //! Scalar computations, as the graph stores them: a list of steps, each using earlier ones.
 //!
 //! The comments here define the arithmetic. The interpreter and generated code both follow them.
-//! Every step is total: nothing traps. Integers wrap. f16 and bf16 steps compute in f32 and round.
+//! Every step is total: nothing traps. Integers wrap. Steps on narrower floats compute in f32 and round.
 
 use std::collections::HashMap;
 
@@ -17,6 +17,8 @@ pub enum Unary {
     Abs,
     /// Logical on bool, bitwise on integers.
     Not,
+    /// The same bits as this type, which must be as wide. A bool is 0 or 1, and any byte but 0 is true.
+    Reinterpret(DType),
     /// This and all that follow take floats only.
     Sqrt,
     Exp,
@@ -25,6 +27,19 @@ pub enum Unary {
     Erf,
     Sin,
     Cos,
+    /// `exp(x) - 1`, accurate for tiny `x`.
+    Expm1,
+    /// `log(1 + x)`, accurate for tiny `x`.
+    Log1p,
+    Tan,
+    Asin,
+    Acos,
+    Atan,
+    Sinh,
+    Cosh,
+    Asinh,
+    Acosh,
+    Atanh,
     Floor,
     Ceil,
     /// To the nearest integer, ties to even.
@@ -52,6 +67,10 @@ pub enum Binary {
     And,
     Or,
     Xor,
+    /// Integers. A count that is negative, or the width or more, shifts every bit out.
+    ShiftLeft,
+    /// As `ShiftLeft`. A signed integer is filled with its sign.
+    ShiftRight,
     /// This and the next two take any type and give bool, which is false if either is NaN.
     Equal,
     Less,
@@ -59,9 +78,14 @@ pub enum Binary {
 }
 
 impl Unary {
+    /// All but `Reinterpret`.
+    #[rustfmt::skip]
     pub(crate) const ALL: &[Unary] = {
         use Unary::*;
-        &[Neg, Abs, Not, Sqrt, Exp, Log, Tanh, Erf, Sin, Cos, Floor, Ceil, Round]
+        &[
+            Neg, Abs, Not, Sqrt, Exp, Log, Tanh, Erf, Sin, Cos, Floor, Ceil, Round,
+            Expm1, Log1p, Tan, Asin, Acos, Atan, Sinh, Cosh, Asinh, Acosh, Atanh,
+        ]
     };
 
     /// The result's type, if the operation accepts `operand`.
@@ -69,6 +93,7 @@ impl Unary {
         let accepted = match self {
             Unary::Neg | Unary::Abs => operand != DType::Bool,
             Unary::Not => !operand.is_float(),
+            Unary::Reinterpret(to) => return (to.bits() == operand.bits()).then_some(to),
             _ => operand.is_float(),
         };
         accepted.then_some(operand)
@@ -78,7 +103,7 @@ impl Unary {
 impl Binary {
     pub(crate) const ALL: &[Binary] = {
         use Binary::*;
-        &[Add, Sub, Mul, Div, Rem, Pow, Min, Max, And, Or, Xor, Equal, Less, LessOrEqual]
+        &[Add, Sub, Mul, Div, Rem, Pow, Min, Max, And, Or, Xor, ShiftLeft, ShiftRight, Equal, Less, LessOrEqual]
     };
 
     /// The result's type, if the operation accepts two of `operand`.
@@ -87,6 +112,7 @@ impl Binary {
             Binary::Equal | Binary::Less | Binary::LessOrEqual => Some(DType::Bool),
             Binary::Min | Binary::Max => Some(operand),
             Binary::And | Binary::Or | Binary::Xor => (!operand.is_float()).then_some(operand),
+            Binary::ShiftLeft | Binary::ShiftRight => operand.is_integer().then_some(operand),
             _ => (operand != DType::Bool).then_some(operand),
         }
     }
@@ -143,6 +169,9 @@ pub enum Step {
     Select(StepId, StepId, StepId),
     /// Converts to the step's type. Integers wrap; floats round to nearest; a float becomes an integer
     /// by truncation, saturating, with NaN as 0; anything but zero is true.
+    ///
+    /// A float that overflows becomes infinity, or NaN in a type without one, or the largest value in a type with
+    /// neither, where NaN becomes zero. `f8e8m0` drops the sign, rounds ties up, and is NaN outside its range.
     Cast(StepId),
 }
 

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use half::{bf16, f16};
 
-use crate::{DType, Error, Result};
+use crate::{DType, Error, Result, minifloat};
 
 /// One element, compared bit for bit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -13,11 +13,16 @@ pub struct Scalar {
 }
 
 impl Scalar {
-    /// The element stored as the low bytes of `bits`.
+    /// The element stored as the low bits of `bits`.
     #[inline]
     pub fn from_bits(dtype: DType, bits: u64) -> Scalar {
-        let bits = bits & (u64::MAX >> (64 - 8 * dtype.size()));
-        Scalar { dtype, bits: if dtype == DType::Bool { u64::from(bits != 0) } else { bits } }
+        let unused = 64 - dtype.bits();
+        let bits = match dtype {
+            DType::Bool => u64::from(bits as u8 != 0),
+            DType::I2 | DType::I4 => u64::from(((bits << unused) as i64 >> unused) as u8),
+            _ => bits & (u64::MAX >> unused),
+        };
+        Scalar { dtype, bits }
     }
 
     /// `value` as `dtype`, converted as by [`Step::Cast`](crate::Step::Cast).
@@ -29,6 +34,7 @@ impl Scalar {
             DType::BF16 => bf16::from_f32(round_to_odd(value)).to_bits().into(),
             DType::F32 => (value as f32).to_bits().into(),
             DType::F64 => value.to_bits(),
+            _ if dtype.is_float() => minifloat::code(dtype, value),
             _ => (value as i128).clamp(Scalar::lowest(dtype).to_i128(), Scalar::highest(dtype).to_i128()) as u64,
         };
         Scalar::from_bits(dtype, bits)
@@ -40,7 +46,7 @@ impl Scalar {
             DType::Bool => Scalar::from_bits(dtype, u64::from(value != 0)),
             DType::F32 => Scalar::from_bits(dtype, (value as f32).to_bits().into()),
             DType::F64 => Scalar::from_f64(dtype, value as f64),
-            DType::F16 | DType::BF16 => {
+            _ if dtype.is_float() => {
                 // Bits that f64 would round away become one sticky bit, so that rounding happens once.
                 let low = if value.unsigned_abs() >> 53 == 0 { 0 } else { value & 0xfff };
                 Scalar::from_f64(dtype, ((value - low) | (i128::from(low != 0) << 12)) as f64)
@@ -49,17 +55,19 @@ impl Scalar {
         }
     }
 
-    /// The least value of `dtype`: minus infinity for floats.
+    /// The least value of `dtype`: minus infinity for floats that have it.
     pub fn lowest(dtype: DType) -> Scalar {
         match dtype {
+            _ if dtype.is_float() && dtype.size() == 1 => Scalar::from_bits(dtype, minifloat::extremes(dtype)[0]),
             _ if dtype.is_float() => Scalar::from_f64(dtype, f64::NEG_INFINITY),
-            _ => Scalar::from_bits(dtype, u64::from(dtype.is_signed()) << (8 * dtype.size() - 1)),
+            _ => Scalar::from_bits(dtype, u64::from(dtype.is_signed()) << (dtype.bits() - 1)),
         }
     }
 
-    /// The greatest value of `dtype`: infinity for floats.
+    /// The greatest value of `dtype`: infinity for floats that have it.
     pub fn highest(dtype: DType) -> Scalar {
         match dtype {
+            _ if dtype.is_float() && dtype.size() == 1 => Scalar::from_bits(dtype, minifloat::extremes(dtype)[1]),
             _ if dtype.is_float() => Scalar::from_f64(dtype, f64::INFINITY),
             _ => Scalar::from_bits(dtype, !Scalar::lowest(dtype).bits),
         }
@@ -83,6 +91,7 @@ impl Scalar {
             DType::BF16 => bf16::from_bits(self.bits as u16).into(),
             DType::F32 => f32::from_bits(self.bits as u32).into(),
             DType::F64 => f64::from_bits(self.bits),
+            dtype if dtype.is_float() => minifloat::value(dtype, self.bits),
             _ => self.to_i128() as f64,
         }
     }

@@ -42,6 +42,7 @@ pub(crate) fn import_model(model: &ModelFile, options: &ImportOptions) -> Result
         if b.presence(value).is_some() {
             return Err(Error(format!("output {:?}: outputs of optional type are not supported", output.name)));
         }
+        tensor::check_passable(b.dtype(value)).map_err(|why| Error(format!("output {:?}: {why}", output.name)))?;
         b.output(&output.name, value);
     }
     Ok(b.finish())

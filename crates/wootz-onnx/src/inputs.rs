@@ -169,6 +169,7 @@ impl Pins {
         let Some(&dtype) = DType::ALL.iter().find(|dtype| dtype.name() == input.element) else {
             return Err(b.error(format!("the type {} is not supported", input.element)));
         };
+        tensor::check_passable(dtype).map_err(|why| b.error(why))?;
         let Some(dims) = &input.shape else {
             return Err(b.error(format!("the model gives it no shape; give one with --shape {}=SHAPE", input.name)));
         };

@@ -1,9 +1,10 @@
-//! Element types and tensor data, wherever a file keeps it. Raw and external data are not copied.
+//! Element types and tensor data, wherever a file keeps it. Raw and external data are not copied,
+//! except that elements of fewer than 8 bits are unpacked.
 
 use std::path::Path;
 
 use bytes::Bytes;
-use wootz_graph::{DType, Error, Result, Tensor};
+use wootz_graph::{DType, Error, Result, Scalar, Tensor};
 
 use crate::file::{Folder, decode};
 use crate::proto::{DataLocation, TensorProto};
@@ -12,7 +13,7 @@ use crate::proto::{DataLocation, TensorProto};
 pub const MAX_RANK: usize = 32;
 
 /// `TensorProto.DataType` for each element type that wootz has.
-pub const SUPPORTED: [(i64, DType); 13] = [
+pub const SUPPORTED: [(i64, DType); 25] = [
     (1, DType::F32),
     (2, DType::U8),
     (3, DType::I8),
@@ -26,31 +27,27 @@ pub const SUPPORTED: [(i64, DType); 13] = [
     (12, DType::U32),
     (13, DType::U64),
     (16, DType::BF16),
+    (17, DType::F8E4M3FN),
+    (18, DType::F8E4M3FNUZ),
+    (19, DType::F8E5M2),
+    (20, DType::F8E5M2FNUZ),
+    (21, DType::U4),
+    (22, DType::I4),
+    (23, DType::F4E2M1),
+    (24, DType::F8E8M0),
+    (25, DType::U2),
+    (26, DType::I2),
+    (27, DType::F6E2M3),
+    (28, DType::F6E3M2),
 ];
 
 /// The number, name and bits of the others. A string has no fixed size.
-const UNSUPPORTED: [(i64, &str, u64); 15] = [
-    (8, "string", 0),
-    (14, "complex64", 64),
-    (15, "complex128", 128),
-    (17, "float8e4m3fn", 8),
-    (18, "float8e4m3fnuz", 8),
-    (19, "float8e5m2", 8),
-    (20, "float8e5m2fnuz", 8),
-    (21, "uint4", 4),
-    (22, "int4", 4),
-    (23, "float4e2m1", 4),
-    (24, "float8e8m0", 8),
-    (25, "uint2", 2),
-    (26, "int2", 2),
-    (27, "float6e2m3", 6),
-    (28, "float6e3m2", 6),
-];
+const UNSUPPORTED: [(i64, &str, u64); 3] = [(8, "string", 0), (14, "complex64", 64), (15, "complex128", 128)];
 
 /// The name and bits of any element type.
 pub fn describe(code: i64) -> (String, u64) {
     match (SUPPORTED.iter().find(|row| row.0 == code), UNSUPPORTED.iter().find(|row| row.0 == code)) {
-        (Some((_, dtype)), _) => (dtype.to_string(), 8 * dtype.size() as u64),
+        (Some((_, dtype)), _) => (dtype.to_string(), dtype.bits() as u64),
         (_, Some(&(_, name, bits))) => (name.into(), bits),
         _ => (format!("number {code}"), 0),
     }
@@ -88,15 +85,44 @@ pub fn load(proto: &TensorProto, folder: &Folder) -> Result<Tensor> {
     else {
         return Err(Error(format!("the shape {:?} has a negative size", proto.dims)));
     };
+    let count = shape.iter().fold(1usize, |count, &size| count.saturating_mul(size));
+    let mut width = dtype.bits();
     let bytes = if proto.data_location() == DataLocation::External {
-        let needed = shape.iter().fold(dtype.size(), |size, &dim| size.saturating_mul(dim));
+        let needed = count.saturating_mul(width).div_ceil(8);
         external_data(proto, needed, folder).map_err(|why| Error(format!("external data: {why}")))?
     } else if proto.raw_data.is_empty() {
+        // Here, 6-bit elements alone are not packed.
+        width = if width == 6 { 8 } else { width };
         typed_data(proto, dtype).into()
     } else {
         proto.raw_data.clone()
     };
-    Tensor::new(dtype, shape, bytes)
+    if dtype.bits() >= 8 {
+        return Tensor::new(dtype, shape, bytes);
+    }
+    let needed = count.saturating_mul(width).div_ceil(8);
+    if needed != bytes.len() {
+        return Err(Error(format!("{dtype}{shape:?} needs {needed} bytes of data, but there are {}", bytes.len())));
+    }
+    Tensor::new(dtype, shape, unpacked(&bytes, dtype, width, count))
+}
+
+/// A byte for each of `count` elements, which take `width` bits each in `packed`, from the lowest bit on.
+fn unpacked(packed: &[u8], dtype: DType, width: usize, count: usize) -> Vec<u8> {
+    let element = |position: usize| {
+        let (byte, shift) = (position * width / 8, position * width % 8);
+        let pair = u16::from_le_bytes([packed[byte], packed.get(byte + 1).copied().unwrap_or(0)]);
+        Scalar::from_bits(dtype, (pair >> shift).into()).bits() as u8
+    };
+    (0..count).map(element).collect()
+}
+
+/// Refuses a type that cannot be a model's input or output.
+pub fn check_passable(dtype: DType) -> Result<()> {
+    match DType::PASSABLE.contains(&dtype) {
+        true => Ok(()),
+        false => Err(Error(format!("the type {dtype} is supported only inside a model; cast it to 8 bits or more"))),
+    }
 }
 
 fn external_data(proto: &TensorProto, needed: usize, folder: &Folder) -> Result<Bytes> {
@@ -109,7 +135,7 @@ fn external_data(proto: &TensorProto, needed: usize, folder: &Folder) -> Result<
     folder.read(location, number("offset", 0)?, number("length", needed)?)
 }
 
-/// Narrow types are stored in wider fields, 16-bit floats by their bits.
+/// Narrow types are stored in wider fields, floats by their bits.
 fn typed_data(proto: &TensorProto, dtype: DType) -> Vec<u8> {
     let size = dtype.size();
     match dtype {

@@ -127,9 +127,15 @@ pub fn tensor_proto(name: &str, tensor: &Tensor) -> TensorProto {
         name: name.into(),
         dims: tensor.shape().iter().map(|&size| size as i64).collect(),
         data_type: type_code(tensor.dtype()),
-        raw_data: tensor.bytes().clone(),
+        raw_data: if tensor.dtype().bits() < 8 { packed(tensor).into() } else { tensor.bytes().clone() },
         ..TensorProto::default()
     }
+}
+
+/// The elements as a stream of bits, lowest first.
+fn packed(tensor: &Tensor) -> Vec<u8> {
+    let bits = tensor.bytes().iter().flat_map(|byte| (0..tensor.dtype().bits()).map(move |bit| (byte >> bit) & 1));
+    Vec::from_iter(bits).chunks(8).map(|bits| bits.iter().rfold(0, |byte, bit| byte << 1 | bit)).collect()
 }
 
 /// Writes a `.pb` tensor file.

@@ -15,6 +15,16 @@ const NUMBERED: [DType; 13] = {
     [Bool, I8, U8, I16, U16, I32, U32, I64, U64, I64, U64, F32, F64]
 };
 
+/// The types that the `ml_dtypes` package adds, with their names there.
+const EXTENDED: [(DType, &str); 6] = [
+    (DType::BF16, "bfloat16"),
+    (DType::F8E4M3FN, "float8_e4m3fn"),
+    (DType::F8E4M3FNUZ, "float8_e4m3fnuz"),
+    (DType::F8E5M2, "float8_e5m2"),
+    (DType::F8E5M2FNUZ, "float8_e5m2fnuz"),
+    (DType::F8E8M0, "float8_e8m0fnu"),
+];
+
 /// The same type, if wootz has it.
 #[inline]
 pub fn element_type(descr: &Bound<'_, PyArrayDescr>) -> Option<DType> {
@@ -24,19 +34,22 @@ pub fn element_type(descr: &Bound<'_, PyArrayDescr>) -> Option<DType> {
     match descr.num() {
         number if number == NPY_HALF as c_int => Some(DType::F16),
         number if number >= NPY_USERDEF as c_int => {
-            let is_bfloat16 = descr.typeobj().name().is_ok_and(|name| name == "bfloat16") && descr.itemsize() == 2;
-            is_bfloat16.then_some(DType::BF16)
+            let name = descr.typeobj().name().ok()?;
+            let row = EXTENDED.iter().find(|(dtype, known)| name == *known && descr.itemsize() == dtype.size());
+            row.map(|row| row.0)
         }
         number => NUMBERED.get(number as usize).copied(),
     }
 }
 
-/// numpy's form of `dtype`. bfloat16 comes from the `ml_dtypes` package.
+/// numpy's form of `dtype`. bfloat16 and the 8-bit floats come from the `ml_dtypes` package.
 pub fn descr(py: Python<'_>, dtype: DType) -> PyResult<Bound<'_, PyArrayDescr>> {
     let number = match NUMBERED.iter().position(|&numbered| numbered == dtype) {
         Some(number) => number as c_int,
+        // A weight of fewer than 8 bits is shown as the bytes that hold it.
+        None if dtype.bits() < 8 => (if dtype.is_signed() { NPY_BYTE } else { NPY_UBYTE }) as c_int,
         None if dtype == DType::F16 => NPY_HALF as c_int,
-        None => return PyArrayDescr::new(py, py.import(intern!(py, "ml_dtypes"))?.getattr(intern!(py, "bfloat16"))?),
+        None => return PyArrayDescr::new(py, py.import(intern!(py, "ml_dtypes"))?.getattr(type_name(dtype))?),
     };
     // SAFETY: the function returns a new reference to a descriptor, or null with an exception set.
     unsafe {
@@ -47,10 +60,12 @@ pub fn descr(py: Python<'_>, dtype: DType) -> PyResult<Bound<'_, PyArrayDescr>> 
 
 /// numpy's name for `dtype`.
 pub fn type_name(dtype: DType) -> String {
-    let bits = 8 * dtype.size();
+    if let Some(&(_, name)) = EXTENDED.iter().find(|row| row.0 == dtype) {
+        return name.into();
+    }
+    let bits = dtype.bits();
     match dtype {
         DType::Bool => "bool".into(),
-        DType::BF16 => "bfloat16".into(),
         _ if dtype.is_float() => format!("float{bits}"),
         _ if dtype.is_signed() => format!("int{bits}"),
         _ => format!("uint{bits}"),

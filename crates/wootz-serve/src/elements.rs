@@ -28,7 +28,13 @@ pub fn datatype(dtype: DType) -> &'static str {
         DType::BF16 => "BF16",
         DType::F32 => "FP32",
         DType::F64 => "FP64",
+        _ => dtype.name(),
     }
+}
+
+/// Whether the protocol has the type. No model that passes another is served.
+pub fn is_served(dtype: DType) -> bool {
+    dtype.bits() >= if dtype.is_float() { 16 } else { 8 }
 }
 
 /// Reads an array that is flat or nested as `shape` is. `json` is valid JSON, and `count` is the shape's product.
@@ -178,7 +184,7 @@ mod tests {
 
     #[test]
     fn integers_keep_their_limits_and_go_no_further() {
-        for &dtype in DType::ALL.iter().filter(|dtype| dtype.is_integer()) {
+        for &dtype in DType::PASSABLE.iter().filter(|dtype| dtype.is_integer()) {
             let bits = 8 * dtype.size() - usize::from(dtype.is_signed());
             let (lowest, highest) = (if dtype.is_signed() { -(1i128 << bits) } else { 0 }, (1i128 << bits) - 1);
             let limits = format!("[{lowest},{},{highest}]", highest - 1);

@@ -134,9 +134,16 @@ impl Server {
         Ok(())
     }
 
-    /// Serves `library` at `/v2/models/NAME`.
+    /// Serves `library` at `/v2/models/NAME`. Refuses one that passes 8-bit floats.
     pub fn add(&mut self, name: &str, library: Library) -> Result<(), Error> {
         self.check_name(name)?;
+        let descriptor = library.descriptor();
+        for (role, infos) in [("input", &descriptor.inputs), ("output", &descriptor.outputs)] {
+            if let Some(info) = infos.iter().find(|info| !elements::is_served(info.dtype)) {
+                let what = format!("{role} {:?} is {}, for which the protocol has no datatype", info.name, info.dtype);
+                return Err(Error(format!("cannot serve {name:?}: {what}")));
+            }
+        }
         self.models.insert(name.into(), Arc::new(Model::new(name, library)));
         Ok(())
     }

@@ -126,7 +126,7 @@ fn awkward_bits(dtype: DType, count: usize) -> Tensor {
 #[test]
 fn weights_of_every_type_are_linked_bit_for_bit() {
     const COUNT: usize = 1003;
-    let weights: Vec<_> = DType::ALL.iter().map(|&dtype| awkward_bits(dtype, COUNT)).collect();
+    let weights: Vec<_> = DType::PASSABLE.iter().map(|&dtype| awkward_bits(dtype, COUNT)).collect();
     // Each weight is both an output itself, and read at positions that only the caller knows.
     let model = weights.iter().fold(Model::new(17).input("at", DType::I64, "count"), |model, weight| {
         let name = weight.dtype().name();
@@ -136,7 +136,7 @@ fn weights_of_every_type_are_linked_bit_for_bit() {
     let (job, positions) = (Job::new(&model), i64s(&[COUNT], &Vec::from_iter(0..COUNT as i64)));
     for options in [Options::new(), Options::new().target("x86-64")] {
         let outputs = job.load(&options).run(&[view(&positions)]).unwrap();
-        assert_eq!(outputs.len(), 2 * 13);
+        assert_eq!(outputs.len(), 2 * 18);
         let file = fs::read(&job.library).unwrap();
         for (weight, pair) in weights.iter().zip(outputs.chunks(2)) {
             assert!(pair.iter().all(|output| output.view() == view(weight)), "{} changed", weight.dtype());

@@ -280,8 +280,9 @@ mod tests {
 
     #[test]
     fn stored_type_numbers_never_change() {
-        let names = ["bool", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "f16", "bf16", "f32", "f64"];
-        for (number, name) in (0..).zip(names) {
+        let names = "bool i8 i16 i32 i64 u8 u16 u32 u64 f16 bf16 f32 f64 f8e4m3fn f8e4m3fnuz f8e5m2 f8e5m2fnuz f8e8m0 \
+            i4 u4 i2 u2 f4e2m1 f6e2m3 f6e3m2";
+        for (number, name) in (0..).zip(names.split(' ')) {
             let dtype = Item(&[number]).dtype().unwrap();
             assert_eq!((dtype.name(), dtype as u8), (name, number));
         }

@@ -83,9 +83,10 @@ fn read_safetensors(bytes: &Bytes) -> Result<Members> {
     Ok(members)
 }
 
-/// The format's names for types are ours in capitals.
+/// The format's names for types are ours in capitals, except that it leaves the `FN` off `F8_E4M3`.
 fn safetensors_type(stored: Dtype) -> Result<DType> {
     let name = stored.to_string();
-    let dtype = DType::ALL.iter().find(|dtype| dtype.name().eq_ignore_ascii_case(&name));
+    let ours = if stored == Dtype::F8_E4M3 { "f8e4m3fn".into() } else { name.replace('_', "") };
+    let dtype = DType::PASSABLE.iter().find(|dtype| dtype.name().eq_ignore_ascii_case(&ours));
     dtype.copied().with_context(|| format!("the type {name} is not supported"))
 }

@@ -10,6 +10,11 @@ const MAGIC: &[u8] = b"\x93NUMPY";
 /// numpy's own limit.
 const MAX_RANK: usize = 64;
 
+/// The types that a header can tell apart. Of the 8-bit floats, `ml_dtypes` marks only `f8e5m2`, as `f1`.
+fn types() -> impl Iterator<Item = DType> {
+    DType::PASSABLE.iter().copied().filter(|&dtype| dtype == DType::F8E5M2 || !dtype.is_float() || dtype.size() > 1)
+}
+
 /// A type's kind and size, as numpy spells them.
 fn type_code(dtype: DType) -> String {
     let kind = match dtype {
@@ -36,7 +41,10 @@ pub fn read(file: Bytes) -> Result<Tensor> {
     }
     let (descr, fortran_order, shape) = parse_header(&header).context("its header is damaged")?;
     let code = descr.trim_start_matches(['<', '>', '|', '=']);
-    let Some(&dtype) = DType::ALL.iter().find(|&&dtype| type_code(dtype) == code) else {
+    if code == "V1" {
+        bail!("it holds bytes of a type that it does not name, such as an 8-bit float; save them as float32");
+    }
+    let Some(dtype) = types().find(|&dtype| type_code(dtype) == code) else {
         bail!("it holds numpy's type {descr:?}; only booleans, integers and floats of up to 64 bits are supported");
     };
 
@@ -98,7 +106,7 @@ mod tests {
 
     #[test]
     fn every_type_and_rank_comes_back_as_written() {
-        for &dtype in DType::ALL {
+        for dtype in types() {
             for shape in [vec![], vec![3], vec![2, 0], vec![2, 1, 3]] {
                 let bytes: Vec<_> = (0..shape.iter().product::<usize>() * dtype.size()).map(|at| at as u8).collect();
                 let (tensor, mut saved) = (Tensor::new(dtype, shape, bytes).unwrap(), Vec::new());
@@ -121,6 +129,7 @@ mod tests {
     fn bad_files_are_refused_with_their_cause() {
         for (descr, shape, cause) in [
             ("'|O'", "(1,)", "numpy's type \"|O\""),
+            ("'<V1'", "(4,)", "such as an 8-bit float"),
             ("[('a', '<f4')]", "(1,)", "records"),
             ("'<f4'", "(-1,)", "header is damaged"),
             ("'<f4'", "(2,)", "needs 8 bytes of data, but there are 4"),

@@ -46,8 +46,9 @@ pub fn write(file: &mut File, tensors: &[(&str, Tensor)]) -> io::Result<()> {
     let mut saved = HashSet::new();
     for (name, tensor) in tensors.iter().filter(|(name, _)| saved.insert(*name)) {
         archive.start_file(format!("{name}.npy"), options)?;
-        if tensor.dtype() == DType::BF16 {
-            tell("note", format_args!("output {name:?}: saved as f32, since numpy has no bf16"));
+        let dtype = tensor.dtype();
+        if dtype == DType::BF16 || dtype.is_float() && dtype.size() == 1 {
+            tell("note", format_args!("output {name:?}: saved as f32, since numpy has no {dtype}"));
             let wide = Tensor::from_scalars(DType::F32, tensor.shape().into(), tensor.iter());
             npy::write(&mut archive, &wide.map_err(io::Error::other)?)?;
         } else {

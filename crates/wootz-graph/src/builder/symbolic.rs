@@ -216,7 +216,7 @@ impl<'a> Evaluator<'a> {
             Binary::Equal => decided((a == b || self.differ(a, b)).then_some(a == b)),
             Binary::Less => decided(sizes.decide(a, 1, b)),
             Binary::LessOrEqual => decided(sizes.decide(a, 0, b)),
-            Binary::Pow | Binary::And | Binary::Or | Binary::Xor => None,
+            Binary::Pow | Binary::And | Binary::Or | Binary::Xor | Binary::ShiftLeft | Binary::ShiftRight => None,
         }
     }
 

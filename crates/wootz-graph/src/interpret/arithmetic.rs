@@ -12,7 +12,11 @@ use crate::{Binary, DType, Scalar, Unary};
 pub(crate) fn unary(op: Unary, a: Scalar) -> Scalar {
     let dtype = a.dtype();
     let sign = 1 << (8 * dtype.size() - 1);
-    let function = match op {
+    let function: fn(f64) -> f64 = match op {
+        Unary::Reinterpret(to) => return Scalar::from_bits(to, a.bits()),
+        // Not every small float has a sign bit that can simply be changed.
+        Unary::Neg if dtype.is_float() && dtype.size() == 1 => |x| -x,
+        Unary::Abs if dtype.is_float() && dtype.size() == 1 => f64::abs,
         Unary::Neg if dtype.is_float() => return Scalar::from_bits(dtype, a.bits() ^ sign),
         Unary::Abs if dtype.is_float() => return Scalar::from_bits(dtype, a.bits() & !sign),
         Unary::Neg => return Scalar::from_i128(dtype, -a.to_i128()),
@@ -26,6 +30,17 @@ pub(crate) fn unary(op: Unary, a: Scalar) -> Scalar {
         Unary::Erf => libm::erf,
         Unary::Sin => libm::sin,
         Unary::Cos => libm::cos,
+        Unary::Expm1 => libm::expm1,
+        Unary::Log1p => libm::log1p,
+        Unary::Tan => libm::tan,
+        Unary::Asin => libm::asin,
+        Unary::Acos => libm::acos,
+        Unary::Atan => libm::atan,
+        Unary::Sinh => libm::sinh,
+        Unary::Cosh => libm::cosh,
+        Unary::Asinh => libm::asinh,
+        Unary::Acosh => libm::acosh,
+        Unary::Atanh => libm::atanh,
         Unary::Sqrt => f64::sqrt,
         Unary::Floor => f64::floor,
         Unary::Ceil => f64::ceil,
@@ -45,6 +60,7 @@ pub(crate) fn binary(op: Binary, a: Scalar, b: Scalar) -> Scalar {
         Some(found) if found == wanted => a,
         _ => b,
     };
+    let count = || u32::try_from(b.to_i128()).map_or(64, |count| count.min(64));
     macro_rules! number {
         ($float:expr, $integer:expr) => {
             match dtype.is_float() {
@@ -65,6 +81,8 @@ pub(crate) fn binary(op: Binary, a: Scalar, b: Scalar) -> Scalar {
         Binary::And => Scalar::from_bits(dtype, a.bits() & b.bits()),
         Binary::Or => Scalar::from_bits(dtype, a.bits() | b.bits()),
         Binary::Xor => Scalar::from_bits(dtype, a.bits() ^ b.bits()),
+        Binary::ShiftLeft => Scalar::from_i128(dtype, a.to_i128() << count()),
+        Binary::ShiftRight => Scalar::from_i128(dtype, a.to_i128() >> count()),
         Binary::Equal => truth(order().is_some_and(Ordering::is_eq)),
         Binary::Less => truth(order().is_some_and(Ordering::is_lt)),
         Binary::LessOrEqual => truth(order().is_some_and(Ordering::is_le)),
@@ -77,7 +95,7 @@ pub(crate) fn truth(value: bool) -> Scalar {
     Scalar::from_bits(DType::Bool, value.into())
 }
 
-/// The 16-bit floats round twice, as they compute in f32.
+/// Narrower floats round twice, as they compute in f32.
 #[inline]
 fn rounded(dtype: DType, value: f64) -> Scalar {
     Scalar::from_f64(dtype, if dtype == DType::F64 { value } else { f64::from(value as f32) })

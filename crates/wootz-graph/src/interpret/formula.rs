@@ -46,7 +46,8 @@ impl<'a> Machine<'a> {
                 (Step::Operand(operand), _) => load(self.operands[*operand], run.place(&[1]).0, 1, run.len, lanes),
                 (Step::Const(value), _) => lanes.fill(value.bits()),
                 (&Step::Unary(op, a), _) => {
-                    each(lanes, &earlier[a.number()], |a| unary(op, Scalar::from_bits(*dtype, a)).bits());
+                    let from = self.formula.dtype(a);
+                    each(lanes, &earlier[a.number()], |a| unary(op, Scalar::from_bits(from, a)).bits());
                 }
                 (&Step::Binary(op, a, b), _) => {
                     combine(op, self.formula.dtype(a), lanes, &earlier[a.number()], &earlier[b.number()]);

@@ -188,6 +188,10 @@ impl<'a> Parser<'a> {
         match function {
             "dim" => return Ok((Step::Dim(self.dim()?), DType::I64)),
             "cast" => return Ok((Step::Cast(self.step(scope)?), self.after(",", Self::dtype)?)),
+            "reinterpret" => {
+                let (source, to) = (self.step(scope)?, self.after(",", Self::dtype)?);
+                return Ok((Step::Unary(Unary::Reinterpret(to), source), to));
+            }
             _ => {}
         }
         let arguments = self.separated(",", |parser| parser.step(scope))?;

@@ -134,6 +134,7 @@ impl Printer<'_> {
             }
             Step::Const(value) => format!("{}:{dtype}", number(*value)),
             Step::Dim(dim) => format!("dim({})", self.dim(*dim)),
+            Step::Unary(crate::Unary::Reinterpret(to), a) => format!("reinterpret({}, {to})", text(*a)),
             Step::Unary(op, _) => call(keyword(op)),
             Step::Binary(op, ..) => call(keyword(op)),
             Step::Select(..) => call("select".into()),

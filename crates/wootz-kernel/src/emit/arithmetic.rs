@@ -1,26 +1,36 @@
 //! The graph's scalar operations, on registers. `wootz_graph::Step` defines what each must give.
 //!
-//! A bool is one bit in a register and one byte in memory. An f16 or bf16 is held as its 16 bits.
+//! A bool is one bit in a register and one byte in memory. A float narrower than f32 is held as its code,
+//! and an integer of fewer than 8 bits as the byte of the same value.
 
-use wootz_graph::{Binary, DType, Scalar, Unary};
+use wootz_graph::{Binary, DType, Minifloat, Scalar, Unary};
 
 use super::{half, math};
 use crate::loops::{BinaryOp, Builder, Callee, Kind, Sign, UnaryOp, Value};
 
 pub fn stored_kind(dtype: DType) -> Kind {
     match dtype {
-        DType::Bool | DType::I8 | DType::U8 => Kind::I8,
         DType::I16 | DType::U16 | DType::F16 | DType::BF16 => Kind::I16,
         DType::I32 | DType::U32 => Kind::I32,
         DType::I64 | DType::U64 => Kind::I64,
         DType::F32 => Kind::F32,
         DType::F64 => Kind::F64,
+        _ => Kind::I8,
     }
 }
 
 /// The type that arithmetic on `dtype` is done in.
 pub fn working_type(dtype: DType) -> DType {
-    if matches!(dtype, DType::F16 | DType::BF16) { DType::F32 } else { dtype }
+    match dtype {
+        DType::I2 | DType::I4 => DType::I8,
+        DType::U2 | DType::U4 => DType::U8,
+        _ if is_narrow_float(dtype) => DType::F32,
+        _ => dtype,
+    }
+}
+
+fn is_narrow_float(dtype: DType) -> bool {
+    dtype.is_float() && dtype.size() < 4
 }
 
 fn sign(dtype: DType) -> Sign {
@@ -42,20 +52,52 @@ pub fn constant(f: &Builder, value: Scalar) -> Value<'_> {
 pub fn cast(x: Value<'_>, from: DType, to: DType) -> Value<'_> {
     match (from, to) {
         _ if from == to => x,
-        (DType::F16, _) => cast(half::widen_f16(x), DType::F32, to),
-        (DType::BF16, _) => cast(half::widen_bf16(x), DType::F32, to),
-        (DType::F32, DType::F16) => half::narrow_to_f16(x),
-        (DType::F32, DType::BF16) => half::narrow_to_bf16(x),
-        (_, DType::F16 | DType::BF16) => cast(half::round_to_odd(cast(x, from, DType::F64)), DType::F32, to),
+        _ if is_narrow_float(from) => cast(widen(x, from), DType::F32, to),
+        (DType::F32, _) if is_narrow_float(to) => narrow(x, to),
+        _ if is_narrow_float(to) => narrow(half::round_to_odd(cast(x, from, DType::F64)), to),
         (_, DType::Bool) => !x.equal(0),
-        _ => x.convert(sign(if from.is_float() { to } else { from }), stored_kind(to)),
+        _ if to.bits() < 8 && from.is_float() => {
+            let [low, high] = [Scalar::lowest(to), Scalar::highest(to)].map(Scalar::to_f64);
+            x.at_least(low).at_most(high).convert(Sign::Signed, Kind::I8)
+        }
+        _ => low_bits(x.convert(sign(if from.is_float() { to } else { from }), stored_kind(to)), to),
+    }
+}
+
+fn widen(code: Value<'_>, from: DType) -> Value<'_> {
+    match (from, Minifloat::of(from)) {
+        (_, Some(layout)) => half::widen_minifloat(code, layout),
+        (DType::F16, _) => half::widen_f16(code),
+        (DType::BF16, _) => half::widen_bf16(code),
+        _ => half::widen_e8m0(code),
+    }
+}
+
+fn narrow(x: Value<'_>, to: DType) -> Value<'_> {
+    match (to, Minifloat::of(to)) {
+        (_, Some(layout)) => half::narrow_to_minifloat(x, layout),
+        (DType::F16, _) => half::narrow_to_f16(x),
+        (DType::BF16, _) => half::narrow_to_bf16(x),
+        _ => half::narrow_to_e8m0(x),
+    }
+}
+
+/// The element of `dtype` that the low bits of `x` stand for. `x` is of that type's stored kind.
+fn low_bits(x: Value<'_>, dtype: DType) -> Value<'_> {
+    match 8 - dtype.bits() as i64 {
+        ..=0 => x,
+        unused if dtype.is_signed() => (x << unused).binary(BinaryOp::ShiftRight(Sign::Signed), unused),
+        unused => x & (0xff >> unused),
     }
 }
 
 pub fn unary(op: Unary, x: Value<'_>, dtype: DType) -> Value<'_> {
     let working = working_type(dtype);
-    let x = cast(x, dtype, working);
+    let x = if matches!(op, Unary::Reinterpret(_)) { x } else { cast(x, dtype, working) };
     let result = match (op, working) {
+        (Unary::Reinterpret(to), _) => {
+            return from_stored(low_bits(to_stored(x).reinterpret(stored_kind(to)), to), to);
+        }
         (Unary::Neg, _) => -x,
         (Unary::Not, _) => !x,
         (Unary::Abs, _) if working.is_float() => x.unary(UnaryOp::Abs),
@@ -67,6 +109,8 @@ pub fn unary(op: Unary, x: Value<'_>, dtype: DType) -> Value<'_> {
         (Unary::Round, _) => x.unary(UnaryOp::Round),
         (Unary::Exp, DType::F32) => math::exp(x),
         (Unary::Log, DType::F32) => math::log(x),
+        (Unary::Expm1, DType::F32) => math::expm1(x),
+        (Unary::Log1p, DType::F32) => math::log1p(x),
         (Unary::Tanh, DType::F32) => math::tanh(x),
         (Unary::Erf, DType::F32) => math::erf(x),
         (Unary::Sin, DType::F32) => math::sin_or(x, 0, || libm(["sinf", "sin"], &[x])),
@@ -77,6 +121,17 @@ pub fn unary(op: Unary, x: Value<'_>, dtype: DType) -> Value<'_> {
         (Unary::Erf, _) => libm(["erff", "erf"], &[x]),
         (Unary::Sin, _) => libm(["sinf", "sin"], &[x]),
         (Unary::Cos, _) => libm(["cosf", "cos"], &[x]),
+        (Unary::Expm1, _) => libm(["expm1f", "expm1"], &[x]),
+        (Unary::Log1p, _) => libm(["log1pf", "log1p"], &[x]),
+        (Unary::Tan, _) => libm(["tanf", "tan"], &[x]),
+        (Unary::Asin, _) => libm(["asinf", "asin"], &[x]),
+        (Unary::Acos, _) => libm(["acosf", "acos"], &[x]),
+        (Unary::Atan, _) => libm(["atanf", "atan"], &[x]),
+        (Unary::Sinh, _) => libm(["sinhf", "sinh"], &[x]),
+        (Unary::Cosh, _) => libm(["coshf", "cosh"], &[x]),
+        (Unary::Asinh, _) => libm(["asinhf", "asinh"], &[x]),
+        (Unary::Acosh, _) => libm(["acoshf", "acosh"], &[x]),
+        (Unary::Atanh, _) => libm(["atanhf", "atanh"], &[x]),
     };
     cast(result, working, dtype)
 }
@@ -86,6 +141,7 @@ pub fn binary<'f>(op: Binary, a: Value<'f>, b: Value<'f>, dtype: DType) -> Value
     let working = working_type(dtype);
     let (a, b, is_float) = (cast(a, dtype, working), cast(b, dtype, working), working.is_float());
     let less = |a: Value<'f>, b| a.binary(BinaryOp::Less(sign(working)), b);
+    let width = working.bits() as i64;
     let result = match op {
         Binary::Add => a + b,
         Binary::Sub => a - b,
@@ -105,6 +161,12 @@ pub fn binary<'f>(op: Binary, a: Value<'f>, b: Value<'f>, dtype: DType) -> Value
         Binary::And => a & b,
         Binary::Or => a | b,
         Binary::Xor => a ^ b,
+        // LLVM's shifts are undefined from the width on.
+        Binary::ShiftRight if working.is_signed() => {
+            a.binary(BinaryOp::ShiftRight(Sign::Signed), b.within(width).select(b, width - 1))
+        }
+        Binary::ShiftRight => b.within(width).select(a >> (b & (width - 1)), 0),
+        Binary::ShiftLeft => b.within(width).select(a << (b & (width - 1)), 0),
         Binary::Equal => return a.equal(b),
         Binary::Less => return less(a, b),
         Binary::LessOrEqual => return a.binary(BinaryOp::LessOrEqual(sign(working)), b),

@@ -1,7 +1,7 @@
 //! Transcendental functions of f32, as vector code.
 //!
-//! The coefficients are minimax fits of the relative error over each reduced range. Every function is
-//! within 6e-7 of the true value, relatively, and gives infinities and NaN as C's does.
+//! The coefficients are Taylor's, or minimax fits of the relative error over each reduced range. Every function
+//! is within 6e-7 of the true value, relatively, and gives infinities and NaN as C's does.
 
 use std::f64::consts::{FRAC_1_PI, LN_2, LOG2_E, SQRT_2};
 
@@ -17,18 +17,38 @@ fn polynomial<'f>(x: Value<'f>, coefficients: &[f64]) -> Value<'f> {
     from_highest.reduce(|sum, coefficient| sum.mul_add(x, coefficient)).expect("there are coefficients")
 }
 
+/// Splits `x` as `n ln 2 + r`. Returns an i32 whose low bits are `n + bias`, and `r`.
+fn in_powers_of_two(x: Value<'_>, bias: f64) -> (Value<'_>, Value<'_>) {
+    // Adding this leaves the nearest integer in the low bits.
+    let shifter = 12_582_912.0 + bias;
+    let shifted = x.mul_add(LOG2_E, shifter);
+    let n = shifted - shifter;
+    (shifted.reinterpret(Kind::I32), n.mul_add(LN_2_HEAD - LN_2, n.mul_add(-LN_2_HEAD, x)))
+}
+
 pub fn exp(x: Value<'_>) -> Value<'_> {
-    /// Adding this leaves the nearest integer in the low bits, plus twice the exponent's bias.
-    const SHIFTER: f64 = 12_582_912.0 + 254.0;
     // Past these limits the result is 0 or infinity.
-    let x = x.at_least(-104.0).at_most(89.0);
-    let shifted = x.mul_add(LOG2_E, SHIFTER);
-    let n = shifted - SHIFTER;
-    let r = n.mul_add(LN_2_HEAD - LN_2, n.mul_add(-LN_2_HEAD, x));
+    let (biased, r) = in_powers_of_two(x.at_least(-104.0).at_most(89.0), 254.0);
     let near_one = polynomial(r, &[1.0, 1.0, 0.499999996, 0.166665772, 0.0416668532, 0.00836316324, 0.00139013436]);
     // 2^n may not be a normal number though the result is one, so it is applied in two halves.
-    let (both, first) = (shifted.reinterpret(Kind::I32) << 23, (shifted.reinterpret(Kind::I32) >> 1) << 23);
+    let (both, first) = (biased << 23, (biased >> 1) << 23);
     near_one * first.reinterpret(Kind::F32) * (both - first).reinterpret(Kind::F32)
+}
+
+pub fn expm1(x: Value<'_>) -> Value<'_> {
+    // Past these limits the result is -1 or infinity.
+    let (biased, r) = in_powers_of_two(x.at_least(-18.0).at_most(89.0), 126.0);
+    let small = r * polynomial(r, &[1.0, 0.5, 1.0 / 6.0, 1.0 / 24.0, 1.0 / 120.0, 1.0 / 720.0, 1.0 / 5040.0]);
+    // 2^n may overflow though the result does not, so half of the result is found first.
+    let half_scale = (biased << 23).reinterpret(Kind::F32);
+    half_scale.equal(0.5).select(small, half_scale.mul_add(small, half_scale - 0.5) * 2.0)
+}
+
+pub fn log1p(x: Value<'_>) -> Value<'_> {
+    let sum = x + 1.0;
+    // What the sum rounded away, times the logarithm's slope. It is NaN where the logarithm is infinite.
+    let correction = (x - (sum - 1.0)) / sum;
+    sum.equal(1.0).select(x, log(sum) + correction.equal(correction).select(correction, 0.0))
 }
 
 pub fn log(x: Value<'_>) -> Value<'_> {

@@ -98,6 +98,11 @@ fn the_header_agrees_with_the_rust_layouts() {
         ("FLOAT", code(DType::F16)),
         ("BFLOAT", code(DType::BF16)),
         ("BOOL", code(DType::Bool)),
+        ("FLOAT8_E4M3FN", code(DType::F8E4M3FN)),
+        ("FLOAT8_E4M3FNUZ", code(DType::F8E4M3FNUZ)),
+        ("FLOAT8_E5M2", code(DType::F8E5M2)),
+        ("FLOAT8_E5M2FNUZ", code(DType::F8E5M2FNUZ)),
+        ("FLOAT8_E8M0", code(DType::F8E8M0)),
     ] {
         equal(&format!("WOOTZ_{name}"), value);
     }

@@ -2,9 +2,9 @@
 
 use wootz_graph::{Builder, DType, Dim, Expr, Reduce, Result, Scalar, ValueId, index};
 
-/// The type in which several steps on `dtype` are computed, so that 16-bit floats round only once.
+/// The type in which several steps on `dtype` are computed, so that narrow floats round only once.
 pub fn working_type(dtype: DType) -> DType {
-    if matches!(dtype, DType::F16 | DType::BF16) { DType::F32 } else { dtype }
+    if dtype.is_float() && dtype.size() < 4 { DType::F32 } else { dtype }
 }
 
 /// `x` in its [`working_type`].

@@ -1,10 +1,9 @@
-//! Arithmetic, comparisons, logic and conversions.
+//! Arithmetic, comparisons and logic.
 
 use wootz_graph::{Binary, Builder, DType, Dim, Expr, Result, Scalar, Unary, ValueId};
 
 use super::common::{divide, only_element, same_type, widen, working_type};
 use crate::node::Node;
-use crate::tensor;
 
 pub fn unary(b: &mut Builder, node: &Node, op: Unary) -> Result<ValueId> {
     b.map(node.inputs()?, |[x]| x.unary(op))
@@ -95,7 +94,9 @@ pub fn is_nan(b: &mut Builder, node: &Node) -> Result<ValueId> {
 
 pub fn is_inf(b: &mut Builder, node: &Node) -> Result<ValueId> {
     let signs = (node.flag_or("detect_negative", true)?, node.flag_or("detect_positive", true)?);
-    b.map(node.inputs()?, |[x]| match signs {
+    // A type without an infinity could not hold the literal.
+    let x = widen(b, node.input(0)?)?;
+    b.map([x], |[x]| match signs {
         (true, true) => x.abs().equal(f64::INFINITY),
         (true, false) => x.equal(f64::NEG_INFINITY),
         (false, true) => x.equal(f64::INFINITY),
@@ -108,20 +109,4 @@ pub fn select(b: &mut Builder, node: &Node) -> Result<ValueId> {
     let [test, x, y] = node.inputs()?;
     same_type(b, x, [y])?;
     b.map([test, x, y], |[test, x, y]| test.select(x, y))
-}
-
-pub fn cast(b: &mut Builder, node: &Node) -> Result<ValueId> {
-    let code = node.int("to")?.ok_or_else(|| node.missing("to"))?;
-    convert(b, node, tensor::dtype(code).map_err(|why| node.error(why))?)
-}
-
-pub fn cast_like(b: &mut Builder, node: &Node) -> Result<ValueId> {
-    convert(b, node, b.dtype(node.input(1)?))
-}
-
-fn convert(b: &mut Builder, node: &Node, dtype: DType) -> Result<ValueId> {
-    // Both concern 8-bit floats only.
-    node.ignore("saturate");
-    node.ignore("round_mode");
-    b.cast(node.input(0)?, dtype)
 }

@@ -7,6 +7,7 @@
 mod activation;
 mod common;
 mod conv;
+mod convert;
 mod create;
 #[cfg(test)]
 mod docs;

@@ -77,7 +77,7 @@ fn wrong_nodes_say_what_was_found_and_what_was_needed() {
         op("Add", 14, []).on(x.clone()).on(list(&[1])),
         op("Add", 14, []).on(x.clone()).on(counting(&[2])),
         op("HardSigmoid", 14, []).on(list(&[1])),
-        op("Cast", 19, [int("to", 17)]).on(x.clone()),
+        op("Cast", 19, [int("to", 14)]).on(x.clone()),
         op("Concat", 13, []).on(x.clone()),
         op("Softmax", 13, [int("axis", -3)]).on(x.clone()),
         op("ReduceSum", 13, []).on(x.clone()).with(list(&[1, -1])),
@@ -102,7 +102,7 @@ fn wrong_nodes_say_what_was_found_and_what_was_needed() {
         node "y0" (Add, opset 14): the inputs must have one element type, but they are f32[2, 3] and i64[1]
         node "y0" (Add, opset 14): cannot broadcast [2, 3] with [2]: sizes must be equal or 1, but they are 3 and 2
         node "y0" (HardSigmoid, opset 14): input 0 must hold floats, but it is i64[1]
-        node "y0" (Cast, opset 19): the element type float8e4m3fn is not supported
+        node "y0" (Cast, opset 19): the element type complex64 is not supported
         node "y0" (Concat, opset 13): attribute "axis" is missing
         node "y0" (Softmax, opset 13): there is no axis -3 at rank 2
         node "y0" (ReduceSum, opset 13): axis 1 is given twice

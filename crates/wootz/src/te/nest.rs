@@ -154,7 +154,7 @@ impl<'a> Nest<'a> {
             factors.swap(0, 1);
         }
         let dtype = self.b.dtype(factors[0].0);
-        let working = if matches!(dtype, DType::F16 | DType::BF16) { DType::F32 } else { dtype };
+        let working = if dtype.is_float() && dtype.size() < 4 { DType::F32 } else { dtype };
         let operands = [self.b.cast(factors[0].0, working)?, self.b.cast(factors[1].0, working)?];
         let access = factors.map(|(_, index)| Access { index, padded: false });
         let sum = self.b.contract(operands, shape, extents, |_, _| access)?;

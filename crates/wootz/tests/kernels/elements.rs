@@ -51,7 +51,9 @@ fn arithmetic_and_casts_are_exact() {
     use {Binary::*, Unary::*};
     for &dtype in DType::ALL {
         let unaries = [Neg, Abs, Not, Sqrt, Floor, Ceil, Round].into_iter().filter(|op| op.result(dtype).is_some());
-        let binaries = [Add, Sub, Mul, Div, Rem, Pow, Min, Max, And, Or, Xor, Equal, Less, LessOrEqual].into_iter();
+        let binaries = [Add, Sub, Mul, Div, Rem, Pow, Min, Max, And, Or, Xor, Equal, Less, LessOrEqual]
+            .into_iter()
+            .chain([ShiftLeft, ShiftRight]);
         let binaries = binaries.filter(|&op| op.result(dtype).is_some() && !(op == Pow && dtype.is_float()));
         let cast = |&to: &DType| (to.to_string(), Box::new(move |x: Expr, _| x.cast(to)) as Function);
         let mut functions: Vec<_> =

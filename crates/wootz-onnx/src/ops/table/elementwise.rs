@@ -6,14 +6,15 @@ use super::row;
 use crate::ops::Function::{Many, One};
 use crate::ops::Types::{Any, Bools, Floats, Numbers};
 use crate::ops::elementwise::{binary, swapped, unary, variadic};
-use crate::ops::{Operator, activation, elementwise};
+use crate::ops::{Operator, activation, convert, elementwise};
 
 pub const OPERATORS: &[Operator] = &[
     row("Abs", 6, Numbers, One(|b, node| unary(b, node, Unary::Abs))),
     row("Add", 7, Numbers, One(|b, node| binary(b, node, Binary::Add))),
     row("And", 7, Bools, One(|b, node| binary(b, node, Binary::And))),
-    row("Cast", 6, Any, One(elementwise::cast)).note("A float out of an integer's range saturates; NaN gives 0."),
-    row("CastLike", 15, Any, One(elementwise::cast_like)).note("As Cast."),
+    row("BitCast", 26, Any, One(convert::bit_cast)).note("A bool is read as 0 or 1, and any other byte becomes true."),
+    row("Cast", 6, Any, One(convert::cast)).note("A float out of an integer's range saturates; NaN gives 0."),
+    row("CastLike", 15, Any, One(convert::cast_like)).note("As Cast."),
     row("Ceil", 6, Floats, One(|b, node| unary(b, node, Unary::Ceil))),
     row("Clip", 6, Numbers, One(activation::clip)).note("From opset 11, an omitted bound lets an infinity through."),
     row("Cos", 7, Floats, One(|b, node| unary(b, node, Unary::Cos))),
