@@ -13,28 +13,38 @@ impl Node {
         let positions = self.var_extents().iter().try_fold(1, times)?;
         match &self.op {
             Op::Map(formula) | Op::Indexed { formula, .. } => positions.checked_mul(formula.steps().len()),
-            Op::Reduce(..) => Some(operand_len),
+            Op::Reduce(..) | Op::Sort { .. } => Some(operand_len),
             _ => Some(positions),
         }
     }
 
-    /// Whether the node's own sizes, indices or elements depend on a symbol.
+    /// The node's own sizes, indices and symbolic elements, but none from inside a block.
+    pub(crate) fn dims(&self) -> Vec<Dim> {
+        let mut dims = self.var_extents();
+        match &self.op {
+            Op::Dims(own) | Op::View(own) => dims.extend(own),
+            Op::Map(formula) | Op::Indexed { formula, .. } => {
+                for (step, _) in formula.steps() {
+                    let position = |index: &Index| if let Index::Dim(dim) = index { Some(*dim) } else { None };
+                    match step {
+                        Step::Dim(dim) => dims.push(*dim),
+                        Step::Read(read) => dims.extend(read.index.iter().filter_map(position)),
+                        _ => {}
+                    }
+                }
+            }
+            Op::Contraction { operands, .. } => dims.extend(operands.iter().flat_map(|access| &access.index)),
+            Op::CheckedIndex { extent, .. } => dims.push(*extent),
+            Op::External { results, .. } => dims.extend(results.iter().flat_map(|ty| &ty.shape)),
+            Op::Loop(repeat) => dims.push(repeat.limit),
+            _ => {}
+        }
+        dims
+    }
+
+    /// Whether any of [`Node::dims`] depends on a symbol.
     pub(crate) fn has_symbols(&self) -> bool {
-        let is_symbolic = |dim: &Dim| !dim.symbols().is_empty();
-        let in_step = |step: &Step| match step {
-            Step::Dim(dim) => is_symbolic(dim),
-            Step::Read(read) => read.index.iter().any(|index| matches!(index, Index::Dim(dim) if is_symbolic(dim))),
-            _ => false,
-        };
-        let in_op = match &self.op {
-            Op::Input | Op::Constant(_) | Op::Reduce(..) | Op::Concat(_) | Op::Result(_) => false,
-            Op::External { results, .. } => results.iter().flat_map(|ty| &ty.shape).any(is_symbolic),
-            Op::Dims(dims) | Op::View(dims) => dims.iter().any(is_symbolic),
-            Op::Map(formula) | Op::Indexed { formula, .. } => formula.steps().iter().any(|(step, _)| in_step(step)),
-            Op::Contraction { operands, .. } => operands.iter().flat_map(|access| &access.index).any(is_symbolic),
-            Op::CheckedIndex { extent, .. } => is_symbolic(extent),
-        };
-        in_op || self.var_extents().iter().any(is_symbolic)
+        self.dims().iter().any(|dim| !dim.symbols().is_empty())
     }
 
     /// The node with `op`, which has no operands, in place of its computation from the constants

@@ -1,11 +1,11 @@
 //! The graph and its primitives.
 //!
-//! Invariant: once the graph's checks have passed, every size is non-negative and every index that
+//! Invariant: once the checks that precede a node have passed, every size is non-negative and every index that
 //! has no `outside` value lies within its operand. Generated code relies on this for memory safety.
 //!
 //! Index variables are numbered by the node: first the axes of its result, then those it reduces.
 
-use crate::{DType, Dim, Formula, Scalar, Tensor};
+use crate::{Branch, DType, Dim, Formula, Loop, Scalar, Tensor};
 
 /// A position in [`Graph::nodes`]. Operands precede their users, so id order is a valid run order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -114,6 +114,19 @@ pub enum Op {
         /// How terms are combined, and the extents of the variables that they range over.
         reduction: Option<(Reduce, Vec<Dim>)>,
     },
+    /// Combines each element with all before it along an axis.
+    Scan(Reduce, usize),
+    /// The first operand, with each element of the third put at the position along an axis that the second, an
+    /// i64, gives. They replace or combine with what is there, in order. One whose position is outside is left out.
+    Scatter(Option<Reduce>, usize),
+    /// The i64 positions of the operand's elements in sorted order, as many as the result has room for.
+    /// Equal elements keep their order, and NaN is the greatest.
+    Sort {
+        /// The axis to sort along.
+        axis: usize,
+        /// Whether the greatest comes first.
+        descending: bool,
+    },
     /// Turns integer indices in `-extent..extent` into i64 indices in `0..extent`, and fails the run
     /// on any other. The node's check is made whenever its value is needed.
     CheckedIndex {
@@ -123,19 +136,25 @@ pub enum Op {
         text: Vec<String>,
     },
     /// Calls a function that the host supplies, which must depend on its operands alone.
-    /// The node itself is an empty tensor, that only [`Op::Result`] uses.
+    /// This and the next three are *calls*: the node itself is an empty tensor, that only [`Op::Result`] uses.
     External {
         /// The function's name in the registry.
         name: String,
         /// The types of the tensors that it writes.
         results: Vec<Type>,
     },
+    /// Binds two symbols to an i64 scalar and to its negation, each clamped to `0..=`[`FAR`](crate::FAR).
+    Measure([u32; 2]),
+    /// See [`Branch`].
+    Branch(Box<Branch>),
+    /// See [`Loop`].
+    Loop(Box<Loop>),
     /// One of the results of the call that is its operand.
     Result(usize),
 }
 
 /// One primitive applied to earlier values.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Node {
     /// What is computed.
     pub op: Op,
@@ -148,6 +167,11 @@ pub struct Node {
 }
 
 impl Node {
+    /// An input with the type and origin of `other`.
+    pub(crate) fn input_like(other: &Node) -> Node {
+        Node { op: Op::Input, operands: vec![], ty: other.ty.clone(), origin: other.origin.clone() }
+    }
+
     /// The extent of each of the node's index variables.
     pub(crate) fn var_extents(&self) -> Vec<Dim> {
         match &self.op {
@@ -168,7 +192,7 @@ pub struct Message {
     pub values: Vec<Dim>,
 }
 
-/// A condition on the symbols that could not be proven, and so is tested before each run.
+/// A condition on the symbols that could not be proven, and so is tested as soon as they are known.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Check {
     /// The check passes if any of these is zero.
@@ -177,15 +201,17 @@ pub struct Check {
     pub message: Message,
 }
 
-/// A size that the shapes of the inputs give.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// A size that is not known at compile time.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Symbol {
-    /// The model's name for the dimension.
+    /// The model's name for the dimension, or one made from that of the node which binds it.
     pub name: String,
+    /// Whether a node binds it, rather than the shape of an input.
+    pub from_data: bool,
 }
 
 /// A named input or output.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Port {
     /// The model's name for the tensor.
     pub name: String,
@@ -193,8 +219,14 @@ pub struct Port {
     pub value: ValueId,
 }
 
+impl Port {
+    pub(crate) fn unnamed(value: ValueId) -> Port {
+        Port { name: String::new(), value }
+    }
+}
+
 /// What an input means when the caller gives it no value.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Absence {
     /// It has this value.
     Default(Tensor),
@@ -202,18 +234,18 @@ pub enum Absence {
     Flagged,
 }
 
-/// A whole model.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+/// A whole model, or a block inside one.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Graph {
     /// The values, operands first.
     pub nodes: Vec<Node>,
-    /// Each of their dimensions is a constant or one symbol.
+    /// In a whole model, each of their dimensions is a constant or one symbol.
     pub inputs: Vec<Port>,
     /// The inputs that need no value, by position.
     pub absences: std::collections::BTreeMap<usize, Absence>,
     /// The results, in order.
     pub outputs: Vec<Port>,
-    /// Each appears in the shape of some input.
+    /// Those in the inputs' shapes come first. A block has a copy of the model's, as far as it needs them.
     pub symbols: Vec<Symbol>,
     /// Tested in order, so the first failure names the cause.
     pub checks: Vec<Check>,
@@ -233,9 +265,19 @@ impl Graph {
         (0..self.nodes.len() as u32).map(ValueId)
     }
 
-    /// How often each value is used by a port or by a node that is itself used.
+    /// The types of the inputs.
+    pub fn input_types(&self) -> impl Iterator<Item = &Type> {
+        self.inputs.iter().map(|port| &self[port.value].ty)
+    }
+
+    /// The types of the outputs.
+    pub fn output_types(&self) -> impl Iterator<Item = &Type> {
+        self.outputs.iter().map(|port| &self[port.value].ty)
+    }
+
+    /// How often each value is used by a port or by a node that is itself used. Binding symbols counts as a use.
     pub(crate) fn use_counts(&self) -> Vec<usize> {
-        let mut uses = vec![0; self.nodes.len()];
+        let mut uses: Vec<_> = self.nodes.iter().map(|node| usize::from(!node.op.binds().is_empty())).collect();
         self.inputs.iter().chain(&self.outputs).for_each(|port| uses[port.value.number()] += 1);
         for (number, node) in self.nodes.iter().enumerate().rev() {
             if uses[number] > 0 {

@@ -3,6 +3,7 @@
 //! Front ends make a [`Graph`] with a [`Builder`]; the kernel crate turns it into loops.
 
 mod builder;
+mod control;
 mod dim;
 mod error;
 mod expr;
@@ -17,7 +18,8 @@ mod tensor;
 mod text;
 mod verify;
 
-pub use builder::Builder;
+pub use builder::{Builder, Iteration};
+pub use control::{Branch, Carry, FAR, Loop, Timeline};
 pub use dim::{Atom, Dim, Term};
 pub use error::{Error, Result};
 pub use expr::{Expr, Position};

@@ -5,7 +5,10 @@
 
 use std::collections::HashSet;
 
-use crate::{Atom, DType, Dim, Error, Formula, Graph, Index, Node, Op, Result, Step, StepId, Tensor, Type};
+use crate::control::bound_symbol;
+use crate::{
+    Atom, Carry, Check, DType, Dim, Error, Formula, Graph, Index, Node, Op, Result, Step, StepId, Tensor, Type,
+};
 
 type Verdict<T = ()> = std::result::Result<T, String>;
 
@@ -20,34 +23,60 @@ macro_rules! ensure {
 impl Graph {
     /// Checks that the graph is well formed. An error names the value as the text form does.
     pub fn verify(&self) -> Result<()> {
+        self.verify_model().map_err(|why| Error(format!("invalid graph: {why}")))
+    }
+
+    fn verify_model(&self) -> Verdict {
+        self.verify_block()?;
+        let sizes: Vec<Dim> = self.input_types().flat_map(|ty| &ty.shape).copied().collect();
+        ensure!(sizes.iter().all(|size| size.is_plain()), "each size of an input must be a constant or one symbol");
+        let mut known: HashSet<u32> = sizes.iter().flat_map(|size| size.symbols()).copied().collect();
+        for (id, symbol) in (0..).zip(&self.symbols) {
+            ensure!(known.contains(&id) != symbol.from_data, "no input has the dimension {:?}", symbol.name);
+        }
+        ensure!(self.symbols.is_sorted_by_key(|symbol| symbol.from_data), "the inputs' symbols must come first");
+        self.verify_timeline(&mut known)
+    }
+
+    fn verify_block(&self) -> Verdict {
         for (number, node) in self.nodes.iter().enumerate() {
             let verdict = match node.operands.iter().find(|operand| operand.number() >= number) {
                 Some(late) => Err(format!("its operand %{} does not precede it", late.number())),
                 None => self.verify_node(node),
             };
-            verdict.map_err(|why| Error(format!("invalid graph: %{number} (from {:?}): {why}", node.origin)))?;
+            verdict.map_err(|why| format!("%{number} (from {:?}): {why}", node.origin))?;
         }
-        self.verify_interface().map_err(|why| Error(format!("invalid graph: {why}")))
-    }
-
-    fn verify_interface(&self) -> Verdict {
         for port in self.inputs.iter().chain(&self.outputs) {
             ensure!(port.value.number() < self.nodes.len(), "{:?} has no value", port.name);
         }
         let mut unlisted: HashSet<_> = self.values().filter(|&value| self[value].op == Op::Input).collect();
-        let mut bound = HashSet::new();
         for port in &self.inputs {
             ensure!(unlisted.remove(&port.value), "input {:?} has no input node of its own", port.name);
-            bound.extend(self[port.value].ty.shape.iter().flat_map(|dim| dim.symbols()).copied());
         }
         ensure!(unlisted.is_empty(), "an input node is not among the inputs");
-        for (id, symbol) in (0..).zip(&self.symbols) {
-            ensure!(bound.contains(&id), "no input has the dimension {:?}", symbol.name);
-        }
         for check in &self.checks {
             ensure!(check.message.text.len() == check.message.values.len() + 1, "a message needs a gap per value");
             self.verify_dims(check.any_zero.iter().chain(&check.message.values), &[])?;
         }
+        Ok(())
+    }
+
+    /// Checks that each symbol is bound once, and before it is used. `known` has those that are bound already.
+    fn verify_timeline(&self, known: &mut HashSet<u32>) -> Verdict {
+        let are_known =
+            |dims: &[Dim], known: &HashSet<u32>| dims.iter().flat_map(|dim| dim.symbols()).all(|id| known.contains(id));
+        for (number, node) in self.nodes.iter().enumerate() {
+            ensure!(are_known(&node.dims(), known), "%{number} uses a symbol before it has a value");
+            for &id in node.op.binds() {
+                ensure!((id as usize) < self.symbols.len() && known.insert(id), "%{number} cannot bind symbol {id}");
+            }
+            for block in node.op.blocks() {
+                block.verify_timeline(known)?;
+                block.nodes.iter().flat_map(|node| node.op.binds()).for_each(|id| _ = known.remove(id));
+            }
+        }
+        let is_testable = |check: &Check| are_known(&check.any_zero, known) && are_known(&check.message.values, known);
+        ensure!(self.checks.iter().all(is_testable), "a check uses a symbol that has no value");
         Ok(())
     }
 
@@ -58,11 +87,7 @@ impl Graph {
         self.verify_sizes(&Type { dtype: *dtype, shape: vars[shape.len()..].into() })?;
         let operands: Vec<&Type> = node.operands.iter().map(|&operand| &self[operand].ty).collect();
         let inferred = match (&node.op, &operands[..]) {
-            (Op::Input, []) => {
-                let is_plain = |dim: &Dim| dim.as_fixed().is_some() || matches!(dim.as_atom(), Some(Atom::Symbol(_)));
-                ensure!(shape.iter().all(is_plain), "each size of an input must be a constant or one symbol");
-                return Ok(());
-            }
+            (Op::Input, []) => return Ok(()),
             (Op::Constant(tensor), []) => Type::of(tensor),
             (Op::Dims(dims), []) => {
                 ensure!(!dtype.is_float(), "symbolic elements cannot be {dtype}");
@@ -106,13 +131,31 @@ impl Graph {
                 self.verify_dims([extent], &[])?;
                 Type { dtype: DType::I64, shape: indices.shape.clone() }
             }
-            (Op::External { results, .. }, _) => {
-                results.iter().try_for_each(|ty| self.verify_sizes(ty))?;
+            (&Op::Scan(op, axis), &[source]) => {
+                ensure!(axis < source.shape.len(), "there is no axis {axis}");
+                ensure!(op.combiner().result(source.dtype).is_some(), "there is no {op:?} of {}", source.dtype);
+                source.clone()
+            }
+            (&Op::Scatter(op, axis), &[base, positions, updates]) => {
+                ensure!(op.is_none_or(|op| op.combiner().result(base.dtype).is_some()), "there is no {op:?} of bools");
+                ensure!(
+                    *positions == Type { dtype: DType::I64, ..updates.clone() },
+                    "each update needs an i64 position"
+                );
+                joined(base, &[updates], axis).map(|_| base.clone())?
+            }
+            (&Op::Sort { axis, .. }, &[source]) => {
+                joined(&Type { dtype: DType::I64, ..source.clone() }, &[&node.ty], axis).map(|_| node.ty.clone())?
+            }
+            (op, _) if op.is_call() => {
+                op.blocks().iter().try_for_each(Graph::verify_block)?;
+                (0..).map_while(|number| op.result(number)).try_for_each(|ty| self.verify_sizes(ty))?;
+                verify_call(op, &operands)?;
                 Type { dtype: DType::Bool, shape: vec![Dim::ZERO] }
             }
-            (&Op::Result(number), [_]) => match &self[node.operands[0]].op {
-                Op::External { results, .. } if number < results.len() => results[number].clone(),
-                _ => return Err(format!("its operand is not a call with a result {number}")),
+            (&Op::Result(number), [_]) => match self[node.operands[0]].op.result(number) {
+                Some(ty) => ty.clone(),
+                None => return Err(format!("its operand is not a call with a result {number}")),
             },
             _ => return Err(format!("the primitive does not take {} operands", operands.len())),
         };
@@ -185,6 +228,47 @@ impl Graph {
         }
         Ok(of(formula.result()))
     }
+}
+
+fn verify_call(op: &Op, operands: &[&Type]) -> Verdict {
+    let scalar = |dtype| Type { dtype, shape: vec![] };
+    let fits = |general: &Type, actual: &Type| {
+        let agree = |(&a, &b): (&Dim, &Dim)| a == b || bound_symbol(a, op.binds()).is_some();
+        (general.dtype, general.shape.len()) == (actual.dtype, actual.shape.len())
+            && general.shape.iter().zip(&actual.shape).all(agree)
+    };
+    let all_fit = |general: Vec<&Type>, actual: Vec<&Type>| {
+        general.len() == actual.len() && general.iter().zip(actual).all(|(general, actual)| fits(general, actual))
+    };
+    match op {
+        Op::Measure(_) => ensure!(operands == [&scalar(DType::I64)], "it must measure one i64"),
+        Op::Branch(branch) => {
+            ensure!(operands.first() == Some(&&scalar(DType::Bool)), "the condition must be one bool");
+            for block in &branch.blocks {
+                ensure!(block.input_types().eq(operands[1..].iter().copied()), "a block must take the operands");
+                ensure!(
+                    all_fit(branch.results.iter().collect(), block.output_types().collect()),
+                    "a block must give the results"
+                );
+            }
+        }
+        Op::Loop(repeat) => {
+            let (body, count) = (&repeat.body, repeat.carries.len());
+            ensure!(!repeat.binds.is_empty(), "a loop needs a counter");
+            ensure!(all_fit(body.input_types().collect(), operands.into()), "the body must take the operands");
+            let gives =
+                body.outputs.len() == count && all_fit(repeat.results().collect(), body.output_types().collect());
+            ensure!(gives, "the body must give what it carries");
+            for (state, _) in repeat.results().zip(&repeat.carries).filter(|&(_, &carry)| carry == Carry::Append) {
+                let varies = state.shape.iter().map(|&size| bound_symbol(size, &repeat.binds).is_some());
+                ensure!(varies.eq((0..state.shape.len().max(1)).map(|axis| axis == 0)), "only axis 0 can grow");
+            }
+            let has_flag = repeat.results().last() == Some(&scalar(DType::Bool));
+            ensure!(has_flag || !repeat.is_conditional, "the condition must be one bool");
+        }
+        _ => {}
+    }
+    Ok(())
 }
 
 fn joined(first: &Type, parts: &[&Type], axis: usize) -> Verdict<Type> {

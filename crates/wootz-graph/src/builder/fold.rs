@@ -19,7 +19,7 @@ impl Builder {
         let sources: Vec<&Node> = node.operands.iter().map(|&operand| &self.graph[operand]).collect();
         let is_known = sources.iter().all(|source| matches!(source.op, Op::Constant(_) | Op::Dims(_)));
         let is_small = node.ty.fixed_len().is_some_and(|len| len <= SMALL);
-        if matches!(node.op, Op::Input | Op::External { .. }) || !is_known || !is_small {
+        if node.op == Op::Input || node.op.is_call() || !is_known || !is_small {
             return Ok(node);
         }
         let work = node.work(sources.first().and_then(|first| first.ty.fixed_len()).unwrap_or(0)).unwrap_or(usize::MAX);
@@ -30,7 +30,7 @@ impl Builder {
         if work > MAX_SYMBOLIC_WORK {
             return Ok(node);
         }
-        let mut evaluator = Evaluator::new(&sources, &self.sizes);
+        let mut evaluator = Evaluator::new(&sources, &self.facts.sizes);
         let Some(elements) = evaluator.elements(&node)? else { return Ok(node) };
         let Some(op) = stored(&node, &elements) else { return Ok(node) };
         let (folded, narrowed) = (node.folded(op, &sources), evaluator.narrowed);

@@ -3,12 +3,19 @@
 //! Invariant: whatever a primitive needs of its operands' sizes is either proven here or recorded as
 //! a check. The exceptions take raw indices, and say that their caller answers for them.
 
+mod blocks;
+mod branch;
 mod fold;
+mod measure;
+mod repeat;
 mod require;
+mod sweeps;
 mod symbolic;
 mod views;
 
-use std::collections::HashSet;
+pub use repeat::Iteration;
+
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use crate::index::axes;
 use crate::{
@@ -22,8 +29,20 @@ pub struct Builder {
     graph: Graph,
     origin: String,
     description: String,
+    facts: Facts,
+    counters: Vec<Dim>,
+    /// The text of the last error that said that sizes fit in no run.
+    certain: Option<String>,
+}
+
+/// What is known of the values and symbols that are in scope.
+#[derive(Clone, Default)]
+struct Facts {
     required: HashSet<Vec<Dim>>,
     sizes: symbolic::Sizes,
+    /// Elements that have been taken out as scalars, by tensor and offset.
+    picked: HashMap<(ValueId, i64), ValueId>,
+    measured: HashMap<ValueId, [Dim; 2]>,
 }
 
 impl Builder {
@@ -70,12 +89,15 @@ impl Builder {
 
     /// A new symbol, which must then appear in the shape of an input.
     pub fn symbol(&mut self, name: &str) -> Dim {
-        self.graph.symbols.push(Symbol { name: name.into() });
+        self.graph.symbols.push(Symbol { name: name.into(), from_data: false });
         Dim::symbol(self.graph.symbols.len() as u32 - 1)
     }
 
     /// A new input. Each dimension is a constant or one symbol.
     pub fn input(&mut self, name: &str, dtype: DType, shape: &[Dim]) -> Result<ValueId> {
+        if !shape.iter().all(|size| size.is_plain()) {
+            return Err(self.error("each size of an input must be a constant or one symbol"));
+        }
         let value = self.push(Op::Input, vec![], dtype, shape.to_vec())?;
         self.graph.inputs.push(Port { name: name.into(), value });
         Ok(value)
@@ -256,21 +278,54 @@ impl Builder {
         for &size in results.iter().flat_map(|ty| &ty.shape) {
             self.require_at_least(size, Dim::ZERO, &format!("a result of {name:?} would have a negative size"))?;
         }
-        let op = Op::External { name: name.into(), results: results.into() };
-        let call = self.push(op, operands.into(), DType::Bool, vec![Dim::ZERO])?;
-        let result =
-            |(number, ty): (usize, &Type)| self.push(Op::Result(number), vec![call], ty.dtype, ty.shape.clone());
-        results.iter().enumerate().map(result).collect()
+        self.push_call(Op::External { name: name.into(), results: results.into() }, operands.into())
+    }
+
+    /// Adds a call, and returns its results.
+    fn push_call(&mut self, op: Op, operands: Vec<ValueId>) -> Result<Vec<ValueId>> {
+        let results: Vec<Type> = (0..).map_while(|number| op.result(number).cloned()).collect();
+        let call = self.push(op, operands, DType::Bool, vec![Dim::ZERO])?;
+        let result = |(number, ty): (usize, Type)| self.push(Op::Result(number), vec![call], ty.dtype, ty.shape);
+        results.into_iter().enumerate().map(result).collect()
+    }
+
+    /// The values that `values` are computed from, themselves included.
+    fn behind(&self, values: &[ValueId]) -> HashSet<ValueId> {
+        let (mut reached, mut pending): (HashSet<_>, _) = (values.iter().copied().collect(), values.to_vec());
+        while let Some(next) = pending.pop() {
+            pending.extend(self.graph[next].operands.iter().filter(|&&operand| reached.insert(operand)));
+        }
+        reached
     }
 
     /// The quoted names of the inputs whose data reaches `value`.
     fn inputs_behind(&self, value: ValueId) -> Vec<String> {
-        let (mut reached, mut pending) = (HashSet::from([value]), vec![value]);
-        while let Some(next) = pending.pop() {
-            pending.extend(self.graph[next].operands.iter().filter(|&&operand| reached.insert(operand)));
-        }
+        let reached = self.behind(&[value]);
         let inputs = self.graph.inputs.iter().filter(|input| reached.contains(&input.value));
         inputs.map(|input| format!("\"{}\"", input.name)).collect()
+    }
+
+    /// The end of a refusal, naming the options that would make `values` and `dims` known at compile time.
+    pub fn advice(&self, values: &[ValueId], dims: &[Dim]) -> String {
+        let (mut pending, mut symbols): (HashSet<_>, BTreeSet<_>) =
+            (values.iter().copied().collect(), dims.iter().flat_map(|dim| dim.symbols()).copied().collect());
+        for value in self.graph.values().rev() {
+            let node = &self.graph[value];
+            if pending.contains(&value) || node.op.binds().iter().any(|id| symbols.contains(id)) {
+                pending.extend(&node.operands);
+                if node.op != Op::Input && node.operands.is_empty() {
+                    symbols.extend(node.dims().iter().flat_map(|dim| dim.symbols()));
+                }
+            }
+        }
+        let inputs: Vec<&Port> = self.graph.inputs.iter().filter(|input| pending.contains(&input.value)).collect();
+        for size in inputs.iter().flat_map(|input| &self.graph[input.value].ty.shape) {
+            symbols.retain(|id| !size.symbols().contains(id));
+        }
+        let symbols = symbols.into_iter().map(|id| &self.graph.symbols[id as usize]).filter(|symbol| !symbol.from_data);
+        let options = inputs.iter().map(|input| format!(" --const {}=FILE", input.name));
+        let options: String = options.chain(symbols.map(|symbol| format!(" --dim {}=N", symbol.name))).collect();
+        if options.is_empty() { options } else { format!("; fix it with{options}") }
     }
 
     /// The data of `value`, if it is a constant.
@@ -295,7 +350,7 @@ impl Builder {
     fn push(&mut self, op: Op, operands: Vec<ValueId>, dtype: DType, shape: Vec<Dim>) -> Result<ValueId> {
         let node = Node { op, operands, ty: Type { dtype, shape }, origin: self.origin.clone() };
         self.graph.verify_node(&node).map_err(|why| self.error(why))?;
-        node.ty.shape.iter().for_each(|&size| self.sizes.record(size));
+        node.ty.shape.iter().for_each(|&size| self.facts.sizes.record(size));
         let node = self.fold(node)?;
         Ok(self.graph.push(node))
     }

@@ -1,7 +1,7 @@
 //! Conditions on sizes: proven, refused, or left as checks for each run.
 
 use super::Builder;
-use crate::{Check, Dim, Message, Result};
+use crate::{Check, Dim, Error, Message, Result};
 
 impl Builder {
     /// Requires `a == b`, and returns the simpler of the two. `what` says what fails otherwise.
@@ -43,7 +43,7 @@ impl Builder {
     }
 
     /// Requires that some pair in `ways` is equal. `values` go between the pieces of `why`.
-    fn require(&mut self, ways: &[(Dim, Dim)], what: &str, why: [&str; 3], values: [Dim; 2]) -> Result<()> {
+    pub(super) fn require(&mut self, ways: &[(Dim, Dim)], what: &str, why: [&str; 3], values: [Dim; 2]) -> Result<()> {
         if ways.iter().any(|(a, b)| a == b) {
             return Ok(());
         }
@@ -51,14 +51,27 @@ impl Builder {
         let [before, between, after] = why;
         if any_zero.is_empty() {
             let [a, b] = values.map(|value| self.graph.dim_text(value));
-            return Err(self.error(format!("{what}: {before}{a}{between}{b}{after}")));
+            return Err(self.certain_failure(self.error(format!("{what}: {before}{a}{between}{b}{after}"))));
         }
-        if self.required.insert(any_zero.clone()) {
+        if self.facts.required.insert(any_zero.clone()) {
             let opening = self.error(format!("{what}: {before}")).0;
             let text = vec![opening, between.into(), format!("{after}{}", self.symbol_sources(&values))];
             self.graph.checks.push(Check { any_zero, message: Message { text, values: values.into() } });
         }
         Ok(())
+    }
+
+    /// Notes that `error` is one that every run would meet.
+    pub(super) fn certain_failure(&mut self, error: Error) -> Error {
+        self.certain = Some(error.0.clone());
+        error
+    }
+
+    /// Fails with `error` each run in which `value` is not zero.
+    pub(super) fn check_zero(&mut self, value: Dim, error: Error) {
+        self.graph
+            .checks
+            .push(Check { any_zero: vec![value], message: Message { text: vec![error.0], values: vec![] } });
     }
 
     /// Says which input gives each symbol in `values`, as that is what the caller can change.

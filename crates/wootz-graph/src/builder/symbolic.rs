@@ -36,7 +36,7 @@ impl Element {
 
 /// The sizes of the tensors built so far. The checks keep them from being negative, which proofs
 /// alone cannot show for a size such as `n - 2`.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Sizes {
     /// For the symbolic part of a size, the least constant that has been added to it.
     least_constant: HashMap<Dim, i64>,

@@ -88,6 +88,11 @@ impl Dim {
         }
     }
 
+    /// Whether this is a constant or one symbol.
+    pub(crate) fn is_plain(self) -> bool {
+        self.terms.is_none() || matches!(self.as_atom(), Some(Atom::Symbol(_)))
+    }
+
     /// Every term but the constant one.
     pub fn terms(self) -> &'static [Term] {
         self.terms.map_or(&[], Terms::list)

@@ -4,31 +4,49 @@
 //! Float reductions accumulate in f64, so their order hardly matters.
 
 pub(crate) mod arithmetic;
+mod control;
 mod formula;
 mod lanes;
 mod node;
+mod sweep;
 
 pub(crate) use node::{checked_index, evaluate};
 
-use crate::{Atom, Error, Graph, Op, Result, Tensor};
+use std::collections::HashMap;
+
+use crate::{Atom, Check, Error, Graph, Op, Result, Tensor, Timeline};
 
 /// The outputs of `graph` for `inputs`, or the error that a compiled model would give.
 pub fn interpret(graph: &Graph, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
     graph.verify()?;
-    let symbols = bind_symbols(graph, inputs)?;
-    make_checks(graph, &symbols)?;
+    run(graph, inputs, &mut bind_symbols(graph, inputs)?)
+}
+
+/// Runs a model or a block.
+fn run(graph: &Graph, inputs: &[Tensor], symbols: &mut [i64]) -> Result<Vec<Tensor>> {
+    let (timeline, mut results) = (Timeline::new(graph), HashMap::<_, Vec<Tensor>>::new());
+    make_checks(timeline.checks_after(None), symbols)?;
 
     let mut uses = graph.use_counts();
     let mut values: Vec<Option<Tensor>> = vec![None; graph.nodes.len()];
     for (port, input) in graph.inputs.iter().zip(inputs) {
         values[port.value.number()] = Some(input.clone());
     }
-    for (number, node) in graph.nodes.iter().enumerate() {
+    for value in graph.values() {
+        let (number, node) = (value.number(), &graph[value]);
         if uses[number] == 0 || node.op == Op::Input {
             continue;
         }
         let operands = node.operands.iter().map(|operand| values[operand.number()].as_ref().expect("still in use"));
-        values[number] = Some(evaluate(node, &operands.collect::<Vec<_>>(), &symbols)?);
+        values[number] = match node.op {
+            Op::Result(number) => Some(results[&node.operands[0]][number].clone()),
+            _ if node.op.is_call() => {
+                results.insert(value, control::call(graph, node, operands.cloned().collect(), symbols)?);
+                make_checks(timeline.checks_after(Some(value)), symbols)?;
+                None
+            }
+            _ => Some(evaluate(node, &operands.collect::<Vec<_>>(), symbols)?),
+        };
         for operand in &node.operands {
             uses[operand.number()] -= 1;
             values[operand.number()].take_if(|_| uses[operand.number()] == 0);
@@ -63,11 +81,11 @@ fn bind_symbols(graph: &Graph, inputs: &[Tensor]) -> Result<Vec<i64>> {
             }
         }
     }
-    Ok(bound.into_iter().map(|binding| binding.expect("every symbol is in an input's shape").0).collect())
+    Ok(bound.into_iter().map(|binding| binding.map_or(0, |(size, _)| size)).collect())
 }
 
-fn make_checks(graph: &Graph, symbols: &[i64]) -> Result<()> {
-    let failed = graph.checks.iter().find(|check| check.any_zero.iter().all(|dim| dim.evaluate(symbols, &[]) != 0));
+fn make_checks(checks: &[&Check], symbols: &[i64]) -> Result<()> {
+    let failed = checks.iter().find(|check| check.any_zero.iter().all(|dim| dim.evaluate(symbols, &[]) != 0));
     let Some(message) = failed.map(|check| &check.message) else { return Ok(()) };
     let values = message.values.iter().map(|dim| dim.evaluate(symbols, &[]).to_string()).chain([String::new()]);
     Err(Error(message.text.iter().zip(values).map(|(piece, value)| format!("{piece}{value}")).collect()))

@@ -3,10 +3,11 @@
 use super::arithmetic::binary;
 use super::formula::{Machine, cast, combine};
 use super::lanes::{Reader, Run, Space, load, store, strides};
+use super::sweep::sweep;
 use crate::index::{axes, flatten};
 use crate::{Access, Binary, DType, Dim, Error, Index, Node, Op, Reduce, Result, Scalar, Tensor};
 
-/// The value of a verified `node`, other than an input.
+/// The value of a verified `node`, other than an input, a call or its result.
 pub(crate) fn evaluate(node: &Node, operands: &[&Tensor], symbols: &[i64]) -> Result<Tensor> {
     let located = |Error(why)| match node.op {
         Op::CheckedIndex { .. } => Error(why),
@@ -21,8 +22,10 @@ fn compute(node: &Node, operands: &[&Tensor], symbols: &[i64]) -> Result<Tensor>
     match &node.op {
         Op::Input => unreachable!("inputs are bound, not computed"),
         Op::Constant(tensor) => Ok(tensor.clone()),
-        Op::External { name, .. } => Err(Error(format!("only a compiled model can call {name:?}"))),
-        Op::Result(_) => unreachable!("the call has failed already"),
+        Op::External { .. } | Op::Measure(_) | Op::Branch(_) | Op::Loop(_) | Op::Result(_) => {
+            unreachable!("a call is run, not computed")
+        }
+        Op::Scan(..) | Op::Scatter(..) | Op::Sort { .. } => sweep(&node.op, operands, result.dtype, result.shape),
         Op::Dims(dims) => {
             let element = |dim: &Dim| Scalar::from_i128(result.dtype, dim.evaluate(symbols, &[]).into());
             Tensor::from_scalars(result.dtype, result.shape, dims.iter().map(element))
@@ -48,7 +51,7 @@ fn compute(node: &Node, operands: &[&Tensor], symbols: &[i64]) -> Result<Tensor>
             let space = with_extents(extents)?;
             contraction(access, operands, symbols, &space, result)
         }
-        Op::Concat(axis) => concat(operands, *axis, result),
+        Op::Concat(axis) => concat(operands, *axis),
         Op::Indexed { formula, reduction } => {
             let space = with_extents(reduction.as_ref().map_or(&[], |(_, extents)| extents))?;
             let mut machine = Machine::new(formula, operands, symbols, &space);
@@ -115,7 +118,10 @@ fn contraction(
     })
 }
 
-fn concat(parts: &[&Tensor], axis: usize, result: Output) -> Result<Tensor> {
+pub(super) fn concat(parts: &[&Tensor], axis: usize) -> Result<Tensor> {
+    let mut shape = parts[0].shape().to_vec();
+    shape[axis] = parts.iter().map(|part| part.shape()[axis]).sum();
+    let result = Output::new(parts[0].dtype(), shape)?;
     let mut bytes = reserved(result.len * result.dtype.size())?;
     let rows = if result.len == 0 { 0 } else { result.shape[..axis].iter().product() };
     for row in 0..rows {
@@ -128,7 +134,7 @@ fn concat(parts: &[&Tensor], axis: usize, result: Output) -> Result<Tensor> {
 }
 
 /// The type in which elements of `dtype` are combined.
-fn accumulator(dtype: DType) -> DType {
+pub(super) fn accumulator(dtype: DType) -> DType {
     if dtype.is_float() { DType::F64 } else { dtype }
 }
 

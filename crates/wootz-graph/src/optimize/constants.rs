@@ -26,7 +26,7 @@ pub(super) fn fold_constants(context: &Context, node: &Node) -> Result<Option<Ed
 fn foldable_sources<'a>(context: &'a Context, node: &Node) -> Option<Vec<&'a Node>> {
     let graph = &context.graph;
     let mut sources = node.operands.iter().map(|&operand| source_of(graph, operand)).collect::<Option<Vec<_>>>()?;
-    if matches!(node.op, Op::Input | Op::Constant(_) | Op::External { .. }) || node.has_symbols() {
+    if matches!(node.op, Op::Input | Op::Constant(_)) || node.op.is_call() || node.has_symbols() {
         return None;
     }
     sources.sort_unstable();

@@ -38,7 +38,7 @@ pub(super) fn apply(mut graph: Graph, rewrites: &[(&str, Rewrite)]) -> Result<Gr
     Ok(graph)
 }
 
-fn rename<'a>(values: impl IntoIterator<Item = &'a mut ValueId>, renamed: &[Option<ValueId>]) {
+pub(super) fn rename<'a>(values: impl IntoIterator<Item = &'a mut ValueId>, renamed: &[Option<ValueId>]) {
     values.into_iter().for_each(|value| *value = renamed[value.number()].expect("a value in use is kept"));
 }
 
@@ -67,6 +67,9 @@ impl Driver {
                     Edit::Replace(new) => node = new,
                 }
                 continue 'node;
+            }
+            for block in node.op.blocks_mut() {
+                *block = apply(std::mem::take(block), rewrites)?;
             }
             return Ok(self.insert(node));
         }

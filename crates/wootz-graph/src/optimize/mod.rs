@@ -4,6 +4,7 @@
 //! operands first, so a rewrite always sees operands that are final.
 //! Maps are not merged with each other: that is fusion, and depends on the target.
 
+mod blocks;
 mod constants;
 mod driver;
 mod formulas;
@@ -37,6 +38,7 @@ const REWRITES: &[(&str, Rewrite)] = &[
     ("inline_splats", formulas::inline_splats),
     ("simplify_algebra", formulas::simplify_algebra),
     ("drop_unused", formulas::drop_unused),
+    ("sink_operands", blocks::sink_operands),
     ("fold_constants", constants::fold_constants),
 ];
 

@@ -12,6 +12,7 @@
 //!
 //! `i0`, `i1` and so on are the node's index variables. In an index, `@` marks a position computed
 //! from data. Names from the model are quoted and escaped, so one node is always one line.
+//! A branch or loop is followed by its blocks, each between `block` with its inputs, and `end`.
 //! Large constants and very deep sizes are printed in summary, and only those cannot be read back.
 
 mod parse;

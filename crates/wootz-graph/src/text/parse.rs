@@ -6,8 +6,8 @@ use std::str::FromStr;
 use super::tokens::{Parsed, Tokens};
 use super::{keyword, numbered};
 use crate::{
-    Access, Binary, Check, DType, Dim, Error, Formula, Graph, Index, Message, Node, Op, Port, Read, Reduce, Scalar,
-    Step, StepId, Symbol, Tensor, Type, Unary, ValueId,
+    Access, Atom, Binary, Branch, Carry, Check, DType, Dim, Error, Formula, Graph, Index, Loop, Message, Node, Op,
+    Port, Read, Reduce, Scalar, Step, StepId, Symbol, Tensor, Type, Unary, ValueId,
 };
 
 /// Parsing recurses, so nesting is limited.
@@ -20,10 +20,13 @@ impl FromStr for Graph {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Graph, Error> {
-        let mut parser =
-            Parser { tokens: Tokens(""), graph: Graph::default(), values: HashMap::new(), vars: Vec::new(), depth: 0 };
+        let (graph, values) = (Graph::default(), HashMap::new());
+        let mut parser = Parser { tokens: Tokens(""), graph, values, outer: vec![], vars: vec![], depth: 0 };
         for (number, line) in (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty()) {
             parser.line(line).map_err(|why| Error(format!("line {number}: {why}")))?;
+        }
+        if !parser.outer.is_empty() {
+            return Err(Error("a block has no end".into()));
         }
         parser.graph.verify()?;
         Ok(parser.graph)
@@ -34,6 +37,8 @@ struct Parser<'a> {
     tokens: Tokens<'a>,
     graph: Graph,
     values: HashMap<&'a str, ValueId>,
+    /// The graphs around the open block, each with its values' names and those of the block's inputs.
+    outer: Vec<(Graph, HashMap<&'a str, ValueId>, Vec<&'a str>)>,
     /// The extents of the variables in scope.
     vars: Vec<Dim>,
     depth: usize,
@@ -56,10 +61,54 @@ impl<'a> Parser<'a> {
         } else if self.tokens.eat("check") {
             let check = self.check()?;
             self.graph.checks.push(check);
+        } else if self.tokens.eat("block") {
+            self.open_block()?;
+        } else if self.tokens.eat("end") {
+            self.close_block()?;
         } else {
             self.node()?;
         }
         if self.tokens.0.trim().is_empty() { Ok(()) } else { self.tokens.unexpected("the end of the line") }
+    }
+
+    fn open_block(&mut self) -> Parsed<()> {
+        let name = |parser: &mut Self| parser.after("%", |parser| parser.tokens.word());
+        let inputs = if self.tokens.sees("%") { self.separated(",", name)? } else { vec![] };
+        let block = Graph { symbols: self.graph.symbols.clone(), ..Graph::default() };
+        self.outer.push((std::mem::replace(&mut self.graph, block), std::mem::take(&mut self.values), inputs));
+        if self.outer.len() > MAX_DEPTH { Err("the nesting is too deep".into()) } else { Ok(()) }
+    }
+
+    fn close_block(&mut self) -> Parsed<()> {
+        let (graph, values, inputs) = self.outer.pop().ok_or("no block is open")?;
+        let (mut block, names) =
+            (std::mem::replace(&mut self.graph, graph), std::mem::replace(&mut self.values, values));
+        let inputs: Option<_> = inputs.iter().map(|name| names.get(name).copied().map(Port::unnamed)).collect();
+        block.inputs = inputs.ok_or("an input of the block is not defined")?;
+        self.graph.symbols.clone_from(&block.symbols);
+        let mut places = self.graph.nodes.last_mut().into_iter().flat_map(|node| node.op.blocks_mut());
+        *places.find(|place| **place == Graph::default()).ok_or("no node needs a block")? = block;
+        Ok(())
+    }
+
+    /// The symbols that a call binds.
+    fn binds(&mut self) -> Parsed<Vec<u32>> {
+        let bound = |parser: &mut Self| match parser.dim()?.as_atom() {
+            Some(Atom::Symbol(id)) => {
+                parser.graph.symbols[id as usize].from_data = true;
+                Ok(id)
+            }
+            _ => Err("only a symbol can be bound".into()),
+        };
+        self.after("binding", |parser| parser.list(bound))
+    }
+
+    fn results(&mut self) -> Parsed<Vec<Type>> {
+        self.after("giving", |parser| parser.list(|p| Ok(Type { dtype: p.dtype()?, shape: p.list(Self::dim)? })))
+    }
+
+    fn carry(&mut self) -> Parsed<Carry> {
+        named(&[Carry::Replace, Carry::Append], self.tokens.word()?).ok_or("the way of carrying is unknown".into())
     }
 
     fn check(&mut self) -> Parsed<Check> {
@@ -90,8 +139,10 @@ impl<'a> Parser<'a> {
 
     fn op(&mut self, ty: &Type) -> Parsed<(Op, Vec<ValueId>)> {
         let word = self.tokens.word()?;
-        let reduce =
-            REDUCE.iter().copied().find(|op| matches!(word, "reduce" | "indexed") && self.tokens.eat(&keyword(op)));
+        let reduce = REDUCE
+            .iter()
+            .copied()
+            .find(|op| matches!(word, "reduce" | "indexed" | "scan" | "scatter") && self.tokens.eat(&keyword(op)));
         let extents = if self.tokens.eat("over") { self.list(Self::dim)? } else { Vec::new() };
         self.vars.extend(&extents);
         if word == "contraction" {
@@ -113,12 +164,21 @@ impl<'a> Parser<'a> {
             }
             "concat" => Op::Concat(self.after("along", Self::axis)?),
             "indexed" => Op::Indexed { formula: self.formula(&operands)?, reduction: reduce.map(|op| (op, extents)) },
-            "external" => Op::External {
-                name: self.after("calls", Self::string)?,
-                results: self.after("giving", |parser| {
-                    parser.list(|p| Ok(Type { dtype: p.dtype()?, shape: p.list(Self::dim)? }))
-                })?,
-            },
+            "scan" => Op::Scan(reduce.ok_or("the reduction is unknown")?, self.after("along", Self::axis)?),
+            "scatter" => Op::Scatter(reduce, self.after("along", Self::axis)?),
+            "sort" => Op::Sort { axis: self.after("along", Self::axis)?, descending: self.tokens.eat("descending") },
+            "external" => Op::External { name: self.after("calls", Self::string)?, results: self.results()? },
+            "measure" => Op::Measure(self.binds()?.try_into().map_err(|_| "a measure binds two symbols")?),
+            "branch" => {
+                Op::Branch(Box::new(Branch { binds: self.binds()?, results: self.results()?, blocks: <_>::default() }))
+            }
+            "loop" => Op::Loop(Box::new(Loop {
+                binds: self.binds()?,
+                carries: self.after("carrying", |parser| parser.list(Self::carry))?,
+                limit: self.after("limit", Self::dim)?,
+                is_conditional: self.tokens.eat("conditional"),
+                body: Graph::default(),
+            })),
             "result" => Op::Result(self.after("number", Self::axis)?),
             "checked_index" => Op::CheckedIndex {
                 extent: self.after("within", Self::dim)?,
@@ -248,7 +308,7 @@ impl<'a> Parser<'a> {
     fn symbol(&mut self, name: &str) -> Dim {
         let symbols = &mut self.graph.symbols;
         let id = symbols.iter().position(|symbol| symbol.name == name).unwrap_or_else(|| {
-            symbols.push(Symbol { name: name.into() });
+            symbols.push(Symbol { name: name.into(), from_data: false });
             symbols.len() - 1
         });
         Dim::symbol(id as u32)

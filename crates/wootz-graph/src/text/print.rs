@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::fmt;
 
 use super::{keyword, numbered};
-use crate::{Check, DType, Dim, Formula, Graph, Index, Node, Op, Scalar, Step, StepId, Tensor, ValueId};
+use crate::{Check, DType, Dim, Formula, Graph, Index, Node, Op, Scalar, Step, StepId, Tensor, Type, ValueId};
 
 /// A constant with more elements shows only the first `SUMMARY_LEN`.
 const MAX_FULL_LEN: usize = 16;
@@ -14,14 +14,7 @@ const MAX_INLINE_LEN: usize = 60;
 
 impl fmt::Display for Graph {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let printer = Printer::new(self);
-        for value in self.values() {
-            let Node { ty, origin, .. } = &self[value];
-            let origin = if origin.is_empty() { String::new() } else { format!(" from {origin:?}") };
-            writeln!(f, "{}: {}{} = {}{origin}", name(value), ty.dtype, printer.dims(&ty.shape), printer.op(value))?;
-        }
-        self.checks.iter().try_for_each(|check| writeln!(f, "{}", printer.check(check)))?;
-        self.outputs.iter().try_for_each(|port| writeln!(f, "output {:?} = {}", port.name, name(port.value)))
+        Printer::new(self).write(f, "")
     }
 }
 
@@ -46,6 +39,26 @@ impl Printer<'_> {
         Printer { graph, symbols: graph.symbols.iter().enumerate().map(text).collect() }
     }
 
+    fn write(&self, f: &mut fmt::Formatter<'_>, pad: &str) -> fmt::Result {
+        let graph = self.graph;
+        for value in graph.values() {
+            let Node { op, ty, origin, .. } = &graph[value];
+            let origin = if origin.is_empty() { String::new() } else { format!(" from {origin:?}") };
+            writeln!(f, "{pad}{}: {} = {}{origin}", name(value), self.ty(ty), self.op(value))?;
+            for block in op.blocks() {
+                writeln!(f, "{pad}block {}", list(block.inputs.iter().map(|port| name(port.value))))?;
+                Printer { graph: block, symbols: self.symbols.clone() }.write(f, &format!("{pad}  "))?;
+                writeln!(f, "{pad}end")?;
+            }
+        }
+        graph.checks.iter().try_for_each(|check| writeln!(f, "{pad}{}", self.check(check)))?;
+        graph.outputs.iter().try_for_each(|port| writeln!(f, "{pad}output {:?} = {}", port.name, name(port.value)))
+    }
+
+    fn ty(&self, ty: &Type) -> String {
+        format!("{}{}", ty.dtype, self.dims(&ty.shape))
+    }
+
     fn dim(&self, dim: Dim) -> String {
         dim.text(&|id| self.symbols.get(id as usize).cloned().unwrap_or_else(|| format!("?{id}")))
     }
@@ -57,6 +70,7 @@ impl Printer<'_> {
     fn op(&self, value: ValueId) -> String {
         let node = &self.graph[value];
         let operands = list(node.operands.iter().copied().map(name));
+        let binds = self.dims(&node.op.binds().iter().copied().map(Dim::symbol).collect::<Vec<_>>());
         let words = match &node.op {
             Op::Input => {
                 let port = self.graph.inputs.iter().find(|port| port.value == value);
@@ -81,8 +95,30 @@ impl Printer<'_> {
                 vec!["indexed".into(), over.unwrap_or_default(), operands, self.formula(formula, node)]
             }
             Op::External { name, results } => {
-                let results = list(results.iter().map(|ty| format!("{}{}", ty.dtype, self.dims(&ty.shape))));
+                let results = list(results.iter().map(|ty| self.ty(ty)));
                 vec!["external".into(), operands, format!("calls {name:?} giving [{results}]")]
+            }
+            Op::Scan(op, axis) => vec![format!("scan {} {operands} along {axis}", keyword(op))],
+            Op::Scatter(op, axis) => {
+                vec!["scatter".into(), op.map(keyword).unwrap_or_default(), format!("{operands} along {axis}")]
+            }
+            Op::Sort { axis, descending } => {
+                vec![format!("sort {operands} along {axis}"), if *descending { "descending" } else { "" }.into()]
+            }
+            Op::Measure(_) => vec![format!("measure {operands} binding {binds}")],
+            Op::Branch(branch) => {
+                let results = list(branch.results.iter().map(|ty| self.ty(ty)));
+                vec![format!("branch {operands} binding {binds} giving [{results}]")]
+            }
+            Op::Loop(repeat) => {
+                let (carries, limit) = (list(repeat.carries.iter().map(keyword)), self.dim(repeat.limit));
+                let conditional = if repeat.is_conditional { "conditional" } else { "" };
+                vec![
+                    "loop".into(),
+                    operands,
+                    format!("binding {binds} carrying [{carries}] limit {limit}"),
+                    conditional.into(),
+                ]
             }
             Op::Result(number) => vec![format!("result {operands} number {number}")],
             Op::CheckedIndex { extent, text } => {
