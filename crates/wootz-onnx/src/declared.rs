@@ -7,6 +7,7 @@ use std::collections::HashSet;
 use std::fmt;
 
 use crate::proto::{Dimension, GraphProto, TypeProto, ValueInfoProto};
+use crate::sparse;
 use crate::tensor::describe;
 
 /// What exporters write in place of a name. Two such dimensions need not be equal.
@@ -103,5 +104,22 @@ pub(crate) fn outputs(graph: &GraphProto) -> Vec<Declared> {
 
 /// The names of the initializers. Older models list these among the inputs too.
 pub(crate) fn weight_names(graph: &GraphProto) -> HashSet<&str> {
-    graph.initializer.iter().map(|tensor| &tensor.name[..]).collect()
+    graph
+        .initializer
+        .iter()
+        .map(|tensor| &tensor.name[..])
+        .chain(graph.sparse_initializer.iter().map(sparse::name))
+        .collect()
+}
+
+/// Why a model cannot have the input or output `info`, if its declared type is the reason.
+pub(crate) fn refusal(info: &ValueInfoProto) -> Option<String> {
+    match content(info).0? {
+        TypeProto { sequence_type: Some(_), .. } => Some("sequences as inputs and outputs are out of scope".into()),
+        TypeProto { map_type: Some(_), .. } => Some("maps are out of scope".into()),
+        TypeProto { tensor_type: Some(tensor), .. } if describe(tensor.elem_type.into()).0 == "string" => {
+            Some("text is out of scope".into())
+        }
+        _ => None,
+    }
 }

@@ -4,7 +4,7 @@
 //! followed, since the user put them there: a Hugging Face cache consists of them.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fs::{self, File};
 use std::io;
 use std::path::{Component, Path, PathBuf};
@@ -13,42 +13,79 @@ use bytes::Bytes;
 use prost::Message;
 use wootz_graph::{Error, Result};
 
-use crate::proto::{GraphProto, ModelProto, NodeProto};
+use crate::proto::{FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto};
 
 /// How ONNX's own operators are named in messages. Files may also leave this domain empty.
 pub const STANDARD_DOMAIN: &str = "ai.onnx";
 
-/// A decoded model file.
+/// A model's file, decoded once for any number of questions.
 pub struct ModelFile {
-    pub producer: String,
-    /// The version of each domain, in the file's order.
-    pub opsets: Vec<(String, i64)>,
-    pub graph: GraphProto,
-    pub folder: Folder,
+    pub(crate) producer: String,
+    pub(crate) opsets: Vec<OperatorSetIdProto>,
+    pub(crate) graph: GraphProto,
+    /// By domain, name and overload.
+    pub(crate) functions: HashMap<[String; 3], FunctionProto>,
+    pub(crate) folder: Folder,
 }
 
 impl ModelFile {
+    /// Decodes the ONNX model at `path`. External data is opened only when it is needed.
     pub fn open(path: &Path) -> Result<ModelFile> {
         let model = decode(path, "model")?;
         ModelFile::new(model, Folder::of(path))
             .map_err(|why| Error(format!("{} is not an ONNX model, or is cut short: {why}", path.display())))
     }
 
-    pub fn new(model: ModelProto, folder: Folder) -> Result<ModelFile> {
+    pub(crate) fn new(model: ModelProto, folder: Folder) -> Result<ModelFile> {
         let graph = model.graph.ok_or_else(|| Error("it holds no graph".into()))?;
         if model.opset_import.is_empty() {
             return Err(Error("it names no opset".into()));
         }
-        let opsets = model.opset_import.iter().map(|opset| (domain(&opset.domain).into(), opset.version)).collect();
+        let mut functions = HashMap::new();
+        for function in model.functions {
+            let key = [domain(&function.domain), &function.name, &function.overload].map(String::from);
+            if functions.insert(key.clone(), function).is_some_and(|earlier| earlier != functions[&key]) {
+                return Err(Error(format!("it defines function {:?} twice, differently", key[1])));
+            }
+        }
         let producer = format!("{} {}", model.producer_name, model.producer_version).trim().into();
-        Ok(ModelFile { producer, opsets, graph, folder })
+        Ok(ModelFile { producer, opsets: model.opset_import, graph, functions, folder })
     }
 
-    /// The version that defines `node`, or 0 if the model gives none.
-    pub fn opset(&self, node: &NodeProto) -> i64 {
+    /// The files that hold external data, relative to the model's folder, each once.
+    pub fn external_files(&self) -> Vec<String> {
+        let (mut graphs, mut tensors) = (vec![&self.graph], Vec::new());
+        let mut attributes = Vec::new();
+        for function in self.functions.values() {
+            attributes.extend(function.node.iter().flat_map(|node| &node.attribute).chain(&function.attribute_proto));
+        }
+        let mut sparse = Vec::new();
+        while let Some(graph) = graphs.pop() {
+            tensors.extend(&graph.initializer);
+            sparse.extend(&graph.sparse_initializer);
+            for attribute in attributes.drain(..).chain(graph.node.iter().flat_map(|node| &node.attribute)) {
+                tensors.extend(attribute.t.as_deref());
+                sparse.extend(attribute.sparse_tensor.as_deref());
+                graphs.extend(attribute.g.as_deref());
+            }
+        }
+        tensors.extend(sparse.iter().flat_map(|sparse| sparse.values.iter().chain(&sparse.indices)));
+        let entries = tensors.iter().flat_map(|tensor| &tensor.external_data).filter(|entry| entry.key == "location");
+        entries.map(|entry| &entry.value).collect::<BTreeSet<_>>().into_iter().cloned().collect()
+    }
+
+    /// The version that defines `node`, or 0 if neither the function that holds it nor the model gives one.
+    pub(crate) fn opset(&self, within: Option<&FunctionProto>, node: &NodeProto) -> i64 {
         // Where a domain is listed twice, the specification lets the highest version win.
-        let listed = self.opsets.iter().filter(|(name, _)| name == domain(&node.domain));
-        listed.map(|&(_, version)| version).max().unwrap_or(0)
+        let version = |opsets: &[OperatorSetIdProto]| {
+            opsets.iter().filter(|opset| domain(&opset.domain) == domain(&node.domain)).map(|opset| opset.version).max()
+        };
+        within.and_then(|function| version(&function.opset_import)).or_else(|| version(&self.opsets)).unwrap_or(0)
+    }
+
+    /// The model's own function that `node` names.
+    pub(crate) fn function(&self, node: &NodeProto) -> Option<&FunctionProto> {
+        self.functions.get(&[domain(&node.domain), &node.op_type, &node.overload].map(String::from))
     }
 }
 

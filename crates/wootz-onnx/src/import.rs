@@ -1,98 +1,117 @@
-//! Walks a model from its inputs to its outputs, giving each name a value in the graph.
+//! Walks a model from its inputs to its outputs. Nodes that no output needs are never looked at.
 
-use std::collections::HashMap;
+use std::collections::HashSet;
 use std::path::Path;
 
 use wootz_graph::{Builder, Error, Graph, Result, ValueId};
 
 use crate::file::ModelFile;
-use crate::node::{self, Node};
-use crate::proto::{NodeProto, TensorProto};
-use crate::survey::{refusal, unsupported};
-use crate::{ImportOptions, inputs, ops, order, tensor};
+use crate::reach::reach;
+use crate::scope::{Context, Scope, Site};
+use crate::survey::{by_operator, full_name, refusal};
+use crate::{ImportOptions, declared, inputs, node, order, tensor};
 
 /// Reads the ONNX model at `path` as a graph of primitives.
 pub fn import(path: &Path, options: &ImportOptions) -> Result<Graph> {
-    import_model(&ModelFile::open(path)?, options)
+    ModelFile::open(path)?.import(options)
 }
 
-pub(crate) fn import_model(model: &ModelFile, options: &ImportOptions) -> Result<Graph> {
-    let unsupported = unsupported(model, options);
-    if !unsupported.is_empty() {
-        return Err(refusal(&unsupported));
+/// A tensor that a node of the main graph computes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct InnerTensor {
+    /// The name that [`ImportOptions::outputs`] takes.
+    pub name: String,
+    /// The node's name, or its first output's if it has none.
+    pub node: String,
+    /// The node's operator, after its domain unless that is ONNX's own.
+    pub op_type: String,
+}
+
+impl ModelFile {
+    /// The model as a graph of primitives.
+    pub fn import(&self, options: &ImportOptions) -> Result<Graph> {
+        self.import_listing(options).map(|(graph, _)| graph)
     }
-    if let Some(values) = model.graph.sparse_initializer.iter().find_map(|sparse| sparse.values.as_ref()) {
-        return Err(Error(format!("initializer {:?}: sparse tensors are not supported", values.name)));
+
+    /// The tensors that the main graph computes on the way to its outputs, in running order.
+    /// The model is imported to tell them from sequences and optionals.
+    pub fn tensors(&self, options: &ImportOptions) -> Result<Vec<InnerTensor>> {
+        self.import_listing(options).map(|(_, tensors)| tensors)
     }
-    if model.graph.output.is_empty() {
+
+    /// Everything that keeps the model from being imported: nothing, exactly if [`ModelFile::import`] succeeds.
+    ///
+    /// Each unsupported operator comes first, wherever it is nested. Then come the inputs, weights, nodes and
+    /// outputs that fail. A node that reads one of those cannot be judged, and is left out.
+    pub fn obstacles(&self, options: &ImportOptions) -> Vec<Error> {
+        let (reach, context) = (reach(self, options), Context::new(self, options, true));
+        let last = reach.limits.and_then(|()| build(&context)).err();
+        let mut failures = context.failures.take();
+        failures.extend(last);
+        if failures.is_empty() {
+            return failures;
+        }
+        let mut said = context.unsupported.take();
+        failures.retain(|failure| said.insert(failure.0.clone()));
+        let operators = by_operator(&reach.unsupported).into_iter().map(|line| Error(format!("operator {line}")));
+        operators.chain(failures).collect()
+    }
+
+    fn import_listing(&self, options: &ImportOptions) -> Result<(Graph, Vec<InnerTensor>)> {
+        let (reach, context) = (reach(self, options), Context::new(self, options, false));
+        if reach.is_blocked {
+            return Err(refusal(&reach.unsupported));
+        }
+        reach.limits?;
+        build(&context).map_err(|failure| {
+            let is_listed = context.unsupported.borrow().contains(&failure.0) && !reach.unsupported.is_empty();
+            if is_listed { refusal(&reach.unsupported) } else { failure }
+        })
+    }
+}
+
+fn build(context: &Context) -> Result<(Graph, Vec<InnerTensor>)> {
+    let (graph, mut b) = (&context.model.graph, Builder::default());
+    let names: Vec<&str> = context.options.all_outputs(graph).collect();
+    if names.is_empty() {
         return Err(Error("the model has no outputs".into()));
     }
-    let mut b = Builder::default();
-    let mut scope = Scope { model, values: inputs::declare(&mut b, model, options)?, weights: HashMap::new() };
-    for weight in &model.graph.initializer {
-        if scope.weights.insert(&weight.name, weight).is_some_and(|earlier| earlier != weight) {
-            return Err(Error(format!("initializer {:?} is given twice, with different values", weight.name)));
+    let inputs = inputs::declare(&mut b, context)?;
+    let mut refused = HashSet::new();
+    for output in &graph.output {
+        if let Some(why) = declared::refusal(output) {
+            context.tolerate(&Error(format!("output {:?}: {why}", output.name)))?;
+            refused.insert(&output.name[..]);
         }
     }
-    for node in order::sorted(&model.graph.node)? {
-        scope.add(&mut b, node, options)?;
-    }
-    for output in &model.graph.output {
-        let value = scope.value(&mut b, &output.name, "the model's outputs")?;
-        if b.presence(value).is_some() {
-            return Err(Error(format!("output {:?}: outputs of optional type are not supported", output.name)));
+    let inputs = inputs.iter().map(|(name, binding)| (&name[..], binding.clone()));
+    let mut scope = Scope::new(Site::main(context), graph, inputs, None)?;
+    let steps = order::needed(&graph.node, names.iter().copied());
+    let steps = order::sorted(&steps)?;
+    scope.run(&mut b, &steps)?;
+    for (position, name) in names.into_iter().enumerate().filter(|(_, name)| !refused.contains(name)) {
+        let reader =
+            if position < graph.output.len() { "the model's outputs".into() } else { format!("--output {name}") };
+        match output(&mut b, &mut scope, name, &reader) {
+            Ok(value) => b.output(name, value),
+            Err(failure) => context.tolerate(&failure)?,
         }
-        tensor::check_passable(b.dtype(value)).map_err(|why| Error(format!("output {:?}: {why}", output.name)))?;
-        b.output(&output.name, value);
     }
-    Ok(b.finish())
+    let mut tensors = Vec::new();
+    for proto in steps.iter().map(|step| step.node) {
+        for name in proto.output.iter().filter(|name| output(&mut b, &mut scope, name, "").is_ok()) {
+            tensors.push(InnerTensor { name: name.clone(), node: node::name(proto).into(), op_type: full_name(proto) });
+        }
+    }
+    Ok((b.finish(), tensors))
 }
 
-/// The names that are defined so far.
-struct Scope<'a> {
-    model: &'a ModelFile,
-    values: HashMap<String, ValueId>,
-    /// Each is loaded when it is first read, so that an unused one cannot fail the import.
-    weights: HashMap<&'a str, &'a TensorProto>,
-}
-
-impl Scope<'_> {
-    fn value(&mut self, b: &mut Builder, name: &str, reader: &str) -> Result<ValueId> {
-        if let Some(&value) = self.values.get(name) {
-            return Ok(value);
-        }
-        let Some(weight) = self.weights.get(name) else {
-            return Err(Error(format!("{reader}: no input, initializer or node gives {name:?}")));
-        };
-        b.set_origin(name, &format!("initializer {name:?}"));
-        let tensor = tensor::load(weight, &self.model.folder).map_err(|why| b.error(why))?;
-        let value = b.constant(tensor);
-        self.values.insert(name.into(), value);
-        Ok(value)
-    }
-
-    fn add(&mut self, b: &mut Builder, proto: &NodeProto, options: &ImportOptions) -> Result<()> {
-        let (name, opset) = (node::name(proto), self.model.opset(proto));
-        let description = format!("node {name:?} ({}, opset {opset})", proto.op_type);
-        let input = |name: &String| (!name.is_empty()).then(|| self.value(b, name, &description)).transpose();
-        let inputs: Vec<_> = proto.input.iter().map(input).collect::<Result<_>>()?;
-        b.set_origin(name, &description);
-        let optional = inputs.iter().flatten().find_map(|&input| b.presence(input));
-        if let Some((input, _)) = optional.filter(|_| !ops::TAKE_OPTIONALS.contains(&&proto.op_type[..])) {
-            return Err(b.error(format!("input {input:?} is optional, so it must be read with OptionalGetElement")));
-        }
-        let node = Node::new(proto, opset, description, inputs, &self.model.folder);
-        let results = match options.custom_for(proto) {
-            Some(custom) => custom.apply(b, &node.as_custom()?)?,
-            None => ops::find(proto, opset).map_err(|why| node.error(why))?.apply(b, &node)?,
-        };
-        node.refuse_leftovers(results.len())?;
-        for (name, value) in proto.output.iter().zip(results).filter(|(name, _)| !name.is_empty()) {
-            tensor::check_rank(b.rank(value)).map_err(|why| node.error(why))?;
-            if self.weights.contains_key(&name[..]) || self.values.insert(name.clone(), value).is_some() {
-                return Err(node.error(format!("its output {name:?} is already defined")));
-            }
-        }
-        Ok(())
-    }
+fn output<'a>(b: &mut Builder, scope: &mut Scope<'a>, name: &'a str, reader: &str) -> Result<ValueId> {
+    let value = scope.binding(b, name, reader)?.expect("only a function has omitted inputs");
+    let refusal = |why: String| Error(format!("output {name:?}: {why}"));
+    let tensor =
+        value.as_tensor().ok_or_else(|| refusal(format!("it must be a tensor, but it is {}", value.text(b))))?;
+    tensor::check_passable(b.dtype(tensor)).map_err(|why| refusal(why.0))?;
+    Ok(tensor)
 }

@@ -7,11 +7,13 @@ use std::collections::{HashMap, HashSet};
 
 use wootz_graph::{Absence, Builder, DType, Dim, Error, Result, Tensor, ValueId};
 
-use crate::CustomOperators;
 use crate::declared::{self, Declared, DeclaredDim};
-use crate::file::{ModelFile, domain};
-use crate::proto::NodeProto;
+use crate::file::domain;
+use crate::proto::{GraphProto, NodeProto};
+use crate::scope::{Binding, Context};
 use crate::tensor::{self, check_rank};
+use crate::value::Value;
+use crate::{CustomOperators, order, sparse};
 
 /// What is fixed at compile time, beyond what the model fixes itself.
 #[derive(Clone, Debug, Default)]
@@ -24,20 +26,27 @@ pub struct ImportOptions {
     pub constants: Vec<(String, Tensor)>,
     /// `--overridable`: inputs with an initializer that stay in the signature, with that as their default.
     pub overridable: Vec<String>,
+    /// `--output`: tensors of the main graph that become outputs, after the model's own.
+    pub outputs: Vec<String>,
     /// Operators of the caller's own.
     pub custom: Option<&'static dyn CustomOperators>,
 }
 
 impl ImportOptions {
+    /// The names of the model's own outputs, and then of the further ones.
+    pub(crate) fn all_outputs<'a>(&'a self, graph: &'a GraphProto) -> impl Iterator<Item = &'a str> {
+        order::outputs(graph).chain(self.outputs.iter().map(String::as_str))
+    }
+
     /// The caller's operators, if they define that of `node`.
     pub(crate) fn custom_for(&self, node: &NodeProto) -> Option<&'static dyn CustomOperators> {
         self.custom.filter(|custom| custom.defines(domain(&node.domain), &node.op_type))
     }
 }
 
-/// Adds the inputs of `graph`, and returns their values by name. Those left to an initializer are left out.
-pub fn declare(b: &mut Builder, model: &ModelFile, options: &ImportOptions) -> Result<HashMap<String, ValueId>> {
-    let graph = &model.graph;
+/// Adds the model's inputs, and returns their names and values. Those left to an initializer are left out.
+pub fn declare(b: &mut Builder, context: &Context) -> Result<Vec<(String, Binding)>> {
+    let (graph, options) = (&context.model.graph, context.options);
     let weights = declared::weight_names(graph);
     let constant = |name: &str| options.constants.iter().find(|(given, _)| given == name).map(|(_, tensor)| tensor);
     let mut inputs = declared::inputs(graph);
@@ -78,37 +87,49 @@ pub fn declare(b: &mut Builder, model: &ModelFile, options: &ImportOptions) -> R
         pins.fit(input, tensor.shape(), &option)?;
     }
 
-    let mut values = HashMap::new();
+    let refusals: HashMap<&String, String> =
+        graph.input.iter().filter_map(|info| Some((&info.name, declared::refusal(info)?))).collect();
+    let mut values = Vec::new();
     for input in &inputs {
         b.set_origin(&input.name, &format!("input {:?}", input.name));
-        let value = match constant(&input.name) {
-            Some(tensor) => b.constant(tensor.clone()),
-            None => pins.input(b, input)?,
+        let value = match (refusals.get(&input.name), constant(&input.name)) {
+            (Some(why), _) => Err(b.error(why)),
+            (_, Some(tensor)) => Ok(Value::Tensor(b.constant(tensor.clone()))),
+            _ => pins.input(b, input).and_then(|value| allow_absence(b, context, input, value)),
         };
-        if options.overridable.contains(&input.name) {
-            let weight = graph.initializer.iter().find(|weight| weight.name == input.name).expect("it has a default");
-            let default = tensor::load(weight, &model.folder).map_err(|why| b.error(why))?;
-            let (declared, shape) = (b.shape(value), default.shape());
-            let fits = |(dim, &size): (&Dim, &usize)| dim.as_fixed().is_none_or(|fixed| fixed as usize == size);
-            if default.dtype() != b.dtype(value)
-                || declared.len() != shape.len()
-                || !declared.iter().zip(shape).all(fits)
-            {
-                return Err(b.error(format!(
-                    "it is {}, but its default is {}{shape:?}",
-                    b.type_text(value),
-                    default.dtype()
-                )));
-            }
-            b.allow_absence(Absence::Default(default))?;
-        } else if input.optional && constant(&input.name).is_none() {
-            b.allow_absence(Absence::Flagged)?;
+        if let Err(failure) = &value {
+            context.tolerate(failure)?;
         }
-        if values.insert(input.name.clone(), value).is_some() {
-            return Err(b.error("the model declares it twice"));
-        }
+        values.push((input.name.clone(), value.map(Some)));
     }
     Ok(values)
+}
+
+/// Lets the caller leave out `input`, the last so far, if it is optional or its default is kept.
+fn allow_absence(b: &mut Builder, context: &Context, input: &Declared, value: ValueId) -> Result<Value> {
+    if context.options.overridable.contains(&input.name) {
+        let graph = &context.model.graph;
+        let default = match graph.sparse_initializer.iter().find(|weight| sparse::name(weight) == input.name) {
+            Some(weight) => sparse::load(weight, context),
+            None => {
+                let weight = graph.initializer.iter().find(|weight| weight.name == input.name);
+                tensor::load(weight.expect("it has a default"), &context.model.folder)
+            }
+        };
+        let default = default.map_err(|why| b.error(why))?;
+        let (declared, shape) = (b.shape(value), default.shape());
+        let fits = |(dim, &size): (&Dim, &usize)| dim.as_fixed().is_none_or(|fixed| fixed as usize == size);
+        if default.dtype() != b.dtype(value) || declared.len() != shape.len() || !declared.iter().zip(shape).all(fits) {
+            let (declared, dtype) = (b.type_text(value), default.dtype());
+            return Err(b.error(format!("it is {declared}, but its default is {dtype}{shape:?}")));
+        }
+        b.allow_absence(Absence::Default(default))?;
+    } else if input.optional {
+        b.allow_absence(Absence::Flagged)?;
+        let (_, present) = b.presence(value).expect("it was just given a flag");
+        return Ok(Value::optional(present, Some(Value::Tensor(value))));
+    }
+    Ok(Value::Tensor(value))
 }
 
 fn dimension_names(inputs: &[Declared]) -> impl Iterator<Item = &String> {

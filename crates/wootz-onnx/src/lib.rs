@@ -9,20 +9,26 @@
 mod custom;
 mod declared;
 mod file;
+mod function;
 mod import;
 mod inputs;
 mod node;
 mod ops;
 mod order;
 mod proto;
+mod reach;
+mod scope;
+mod sparse;
 mod survey;
 mod tensor;
 #[doc(hidden)]
 pub mod testing;
+mod value;
 
 pub use custom::{Attribute, CustomNode, CustomOperators};
 pub use declared::{Declared, DeclaredDim};
-pub use import::import;
+pub use file::ModelFile;
+pub use import::{InnerTensor, import};
 pub use inputs::ImportOptions;
 pub use survey::{Survey, Unsupported, survey, survey_with};
 pub use tensor::read_tensor;

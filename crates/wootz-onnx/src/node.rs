@@ -4,14 +4,16 @@
 //! function did not ask for is refused afterwards, so no operator can ignore something by accident.
 
 use std::cell::Cell;
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fmt::Display;
 
 use wootz_graph::{Builder, Dim, Error, Result, Tensor, ValueId, index};
 
-use crate::file::{Folder, domain};
+use crate::file::domain;
 use crate::proto::{AttributeProto, AttributeType, NodeProto};
-use crate::{Attribute, CustomNode, tensor};
+use crate::scope::{Binding, Site, Subgraph};
+use crate::value::Value;
+use crate::{Attribute, CustomNode, sparse, tensor};
 
 /// The node's name, or its first output's if it has none.
 pub fn name(node: &NodeProto) -> &str {
@@ -23,9 +25,10 @@ pub struct Node<'a> {
     /// The version of the operator set.
     pub opset: i64,
     proto: &'a NodeProto,
-    description: String,
-    folder: &'a Folder,
-    inputs: Vec<Option<ValueId>>,
+    site: Site<'a>,
+    inputs: Vec<Option<Value>>,
+    /// What its nested graphs take from around them.
+    captured: HashMap<&'a str, Binding>,
     input_used: Vec<Cell<bool>>,
     attribute_used: Vec<Cell<bool>>,
 }
@@ -34,18 +37,36 @@ impl<'a> Node<'a> {
     pub fn new(
         proto: &'a NodeProto,
         opset: i64,
-        description: String,
-        inputs: Vec<Option<ValueId>>,
-        folder: &'a Folder,
+        site: Site<'a>,
+        inputs: Vec<Option<Value>>,
+        captured: HashMap<&'a str, Binding>,
     ) -> Node<'a> {
         let input_used = inputs.iter().map(|input| Cell::new(input.is_none())).collect();
         let attribute_used = vec![Cell::new(false); proto.attribute.len()];
-        Node { opset, proto, description, folder, inputs, input_used, attribute_used }
+        Node { opset, proto, site, inputs, captured, input_used, attribute_used }
+    }
+
+    pub fn site(&self) -> &Site<'a> {
+        &self.site
     }
 
     /// A refusal of this node.
     pub fn error(&self, what: impl Display) -> Error {
-        Error(format!("{}: {what}", self.description))
+        Error(format!("{}: {what}", self.site.description))
+    }
+
+    /// Refuses a sequence or an optional among the inputs.
+    pub fn require_tensors(&self, b: &Builder) -> Result<()> {
+        for (name, input) in self.proto.input.iter().zip(&self.inputs) {
+            let why = match input {
+                None | Some(Value::Tensor(_)) => continue,
+                Some(Value::Optional(_)) => "is optional, so it must be read with OptionalGetElement".into(),
+                #[allow(unreachable_patterns)]
+                Some(other) => format!("must be a tensor, but it is {}", other.text(b)),
+            };
+            return Err(self.error(format!("input {name:?} {why}")));
+        }
+        Ok(())
     }
 
     /// Refuses the attributes and inputs that were never asked for, and any output past `results`.
@@ -84,7 +105,7 @@ impl<'a> Node<'a> {
                 AttributeType::Ints => Attribute::Ints(&attribute.ints),
                 AttributeType::Floats => Attribute::Floats(&attribute.floats),
                 AttributeType::Strings => Attribute::Strings(attribute.strings.iter().map(|text| &text[..]).collect()),
-                AttributeType::Undefined => {
+                AttributeType::Undefined | AttributeType::Graph | AttributeType::SparseTensor => {
                     let allowed = "a number, a string, a list of either, or a tensor";
                     return Err(self.error(format!("attribute {name:?} must be {allowed}")));
                 }
@@ -106,15 +127,27 @@ impl<'a> Node<'a> {
         self.proto.output.get(position).is_some_and(|name| !name.is_empty())
     }
 
-    /// An input that may be omitted.
-    pub fn optional(&self, position: usize) -> Option<ValueId> {
+    /// An input of any kind that may be omitted.
+    pub fn optional_value(&self, position: usize) -> Option<&Value> {
         self.input_used.get(position)?.set(true);
-        self.inputs[position]
+        self.inputs[position].as_ref()
+    }
+
+    /// An input of any kind that must be there.
+    pub fn value(&self, position: usize) -> Result<&Value> {
+        self.optional_value(position).ok_or_else(|| self.error(format!("input {position} is missing")))
+    }
+
+    /// A tensor that may be omitted. Any other kind of input counts as not asked for.
+    pub fn optional(&self, position: usize) -> Option<ValueId> {
+        let tensor = self.inputs.get(position)?.as_ref()?.as_tensor()?;
+        self.input_used[position].set(true);
+        Some(tensor)
     }
 
     /// An input that must be there.
     pub fn input(&self, position: usize) -> Result<ValueId> {
-        self.optional(position).ok_or_else(|| self.error(format!("input {position} is missing")))
+        self.value(position)?.as_tensor().ok_or_else(|| self.error(format!("input {position} must be a tensor")))
     }
 
     /// The first `N` inputs.
@@ -211,7 +244,8 @@ impl<'a> Node<'a> {
         Ok(resolved)
     }
 
-    fn claim(&self, name: &str) -> Option<&'a AttributeProto> {
+    /// The attribute `name`, whatever its type.
+    pub fn claim(&self, name: &str) -> Option<&'a AttributeProto> {
         let position = self.proto.attribute.iter().position(|attribute| attribute.name == name)?;
         self.attribute_used[position].set(true);
         Some(&self.proto.attribute[position])
@@ -220,7 +254,8 @@ impl<'a> Node<'a> {
     fn attribute(&self, name: &str, kind: AttributeType) -> Result<Option<&'a AttributeProto>> {
         match self.claim(name) {
             Some(attribute) if attribute.r#type() != kind => {
-                Err(self.error(format!("attribute {name:?} must have type {}", format!("{kind:?}").to_uppercase())))
+                let kind = format!("{kind:?}").to_uppercase().replace("SPARSE", "SPARSE_");
+                Err(self.error(format!("attribute {name:?} must have type {kind}")))
             }
             found => Ok(found),
         }
@@ -263,7 +298,20 @@ impl<'a> Node<'a> {
     pub fn tensor(&self, name: &str) -> Result<Option<Tensor>> {
         let Some(attribute) = self.attribute(name, AttributeType::Tensor)? else { return Ok(None) };
         let proto = attribute.t.as_ref().ok_or_else(|| self.missing(name))?;
-        tensor::load(proto, self.folder).map(Some).map_err(|why| self.error(why))
+        tensor::load(proto, &self.site.context.model.folder).map(Some).map_err(|why| self.error(why))
+    }
+
+    pub fn sparse_tensor(&self, name: &str) -> Result<Option<Tensor>> {
+        let Some(attribute) = self.attribute(name, AttributeType::SparseTensor)? else { return Ok(None) };
+        let proto = attribute.sparse_tensor.as_ref().ok_or_else(|| self.missing(name))?;
+        sparse::load(proto, self.site.context).map(Some).map_err(|why| self.error(why))
+    }
+
+    #[allow(dead_code)]
+    pub fn graph(&self, name: &str) -> Result<Option<Subgraph<'_>>> {
+        let Some(attribute) = self.attribute(name, AttributeType::Graph)? else { return Ok(None) };
+        let proto = attribute.g.as_ref().ok_or_else(|| self.missing(name))?;
+        Ok(Some(Subgraph::new(proto, &attribute.name, &self.site, &self.captured)))
     }
 
     /// What a string attribute stands for among `choices`, of which the first is the default.

@@ -1,20 +1,20 @@
 //! Describes a model without importing it, so a model that cannot be compiled is described too.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::fmt::Write;
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use wootz_graph::{Error, Result};
 
 use crate::declared::{self, Declared};
 use crate::file::{ModelFile, STANDARD_DOMAIN, domain};
-use crate::proto::{NodeProto, TensorProto};
-use crate::{ImportOptions, node, ops, tensor};
+use crate::proto::{GraphProto, NodeProto};
+use crate::reach::reach;
+use crate::{ImportOptions, order, tensor};
 
 /// How many nodes a refusal names for each operator.
 const NODES_NAMED: usize = 3;
 
-/// What a model file says of itself. Nested graphs are not looked into, and external data is not opened.
+/// What a model file says of itself. Nested graphs and functions count, each once. External data is not opened.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Survey {
@@ -36,7 +36,7 @@ pub struct Survey {
     pub weight_bytes: u64,
     /// The files that hold external data, relative to the model's folder, each once.
     pub external_files: Vec<String>,
-    /// The nodes whose operator cannot be imported, in the file's order.
+    /// The nodes that an output may need and whose operator cannot be imported.
     pub unsupported: Vec<Unsupported>,
 }
 
@@ -61,64 +61,77 @@ pub fn survey(path: &Path) -> Result<Survey> {
 
 /// As [`survey`], counting the custom operators of `options` as supported.
 pub fn survey_with(path: &Path, options: &ImportOptions) -> Result<Survey> {
-    let model = ModelFile::open(path)?;
-    let (graph, mut operators) = (&model.graph, BTreeMap::new());
-    for node in &graph.node {
-        *operators.entry(full_name(node)).or_default() += 1;
-    }
-    let weights = declared::weight_names(graph);
-    let elements =
-        |weight: &TensorProto| weight.dims.iter().map(|&size| size.max(0) as u64).fold(1, u64::saturating_mul);
-    let bytes =
-        |weight: &TensorProto| elements(weight).saturating_mul(tensor::describe(weight.data_type.into()).1).div_ceil(8);
-    let in_nodes = graph.node.iter().flat_map(|node| &node.attribute).filter_map(|attribute| attribute.t.as_deref());
-    let entries = graph.initializer.iter().chain(in_nodes).flat_map(|tensor| &tensor.external_data);
-    let files: BTreeSet<&String> = entries.filter(|entry| entry.key == "location").map(|entry| &entry.value).collect();
-    Ok(Survey {
-        external_files: files.into_iter().cloned().collect(),
-        inputs: declared::inputs(graph).into_iter().filter(|input| !weights.contains(&input.name[..])).collect(),
-        outputs: declared::outputs(graph),
-        operators: operators.into_iter().collect(),
-        weight_count: graph.initializer.len(),
-        weight_elements: graph.initializer.iter().map(elements).fold(0, u64::saturating_add),
-        weight_bytes: graph.initializer.iter().map(bytes).fold(0, u64::saturating_add),
-        unsupported: unsupported(&model, options),
-        producer: model.producer,
-        opsets: model.opsets,
-    })
+    Ok(ModelFile::open(path)?.survey(options))
 }
 
-fn full_name(node: &NodeProto) -> String {
+impl ModelFile {
+    /// What the file says of itself. The custom operators of `options` count as supported.
+    pub fn survey(&self, options: &ImportOptions) -> Survey {
+        let (mut graphs, mut operators) = (vec![&self.graph.node], BTreeMap::new());
+        graphs.extend(self.functions.values().map(|function| &function.node));
+        let mut weights: Vec<(&[i64], i32)> = weights_of(&self.graph).collect();
+        while let Some(nodes) = graphs.pop() {
+            for node in nodes {
+                *operators.entry(full_name(node)).or_default() += 1;
+                graphs.extend(order::nested(node).map(|graph| &graph.node));
+                weights.extend(order::nested(node).flat_map(weights_of));
+            }
+        }
+        let elements = |dims: &[i64]| dims.iter().map(|&size| size.max(0) as u64).fold(1, u64::saturating_mul);
+        let bytes =
+            |&(dims, code): &(&[i64], i32)| elements(dims).saturating_mul(tensor::describe(code.into()).1).div_ceil(8);
+        let (mut inputs, defaulted) = (declared::inputs(&self.graph), declared::weight_names(&self.graph));
+        inputs.retain(|input| !defaulted.contains(&input.name[..]));
+        Survey {
+            producer: self.producer.clone(),
+            opsets: self.opsets.iter().map(|opset| (domain(&opset.domain).into(), opset.version)).collect(),
+            inputs,
+            outputs: declared::outputs(&self.graph),
+            operators: operators.into_iter().collect(),
+            weight_count: weights.len(),
+            weight_elements: weights.iter().map(|(dims, _)| elements(dims)).fold(0, u64::saturating_add),
+            weight_bytes: weights.iter().map(bytes).fold(0, u64::saturating_add),
+            external_files: self.external_files(),
+            unsupported: reach(self, options).unsupported,
+        }
+    }
+}
+
+/// The shape and element type of each initializer.
+fn weights_of(graph: &GraphProto) -> impl Iterator<Item = (&[i64], i32)> {
+    let sparse = graph
+        .sparse_initializer
+        .iter()
+        .filter_map(|weight| Some((&weight.dims[..], weight.values.as_ref()?.data_type)));
+    graph.initializer.iter().map(|weight| (&weight.dims[..], weight.data_type)).chain(sparse)
+}
+
+/// The operator of `node`, after its domain unless that is ONNX's own.
+pub(crate) fn full_name(node: &NodeProto) -> String {
     match domain(&node.domain) {
         STANDARD_DOMAIN => node.op_type.clone(),
         domain => format!("{domain}.{}", node.op_type),
     }
 }
 
-pub(crate) fn unsupported(model: &ModelFile, options: &ImportOptions) -> Vec<Unsupported> {
-    let judge = |node: &NodeProto| {
-        let opset = model.opset(node);
-        let reason = ops::find(node, opset).err()?;
-        Some(Unsupported { node: node::name(node).into(), op_type: full_name(node), opset, reason })
-    };
-    model.graph.node.iter().filter(|node| options.custom_for(node).is_none()).filter_map(judge).collect()
+/// One error for all of `nodes`.
+pub(crate) fn refusal(nodes: &[Unsupported]) -> Error {
+    Error(format!("the model uses unsupported operators:\n  {}", by_operator(nodes).join("\n  ")))
 }
 
-/// One error for all of `nodes`, with a line for each operator.
-pub(crate) fn refusal(nodes: &[Unsupported]) -> Error {
+/// A line for each operator among `nodes`.
+pub(crate) fn by_operator(nodes: &[Unsupported]) -> Vec<String> {
     let mut groups = BTreeMap::<&str, Vec<&Unsupported>>::new();
     for node in nodes {
         groups.entry(&node.op_type).or_default().push(node);
     }
-    let mut text = String::from("the model uses unsupported operators:");
-    for group in groups.values() {
+    let line = |group: Vec<&Unsupported>| {
         let Unsupported { op_type, opset, reason, .. } = group[0];
         let names: Vec<String> = group.iter().take(NODES_NAMED).map(|each| format!("{:?}", each.node)).collect();
         let (op_type, noun) = (op_type.escape_debug(), if group.len() == 1 { "node" } else { "nodes" });
-        let _ = write!(text, "\n  {op_type} (opset {opset}), {reason}: {noun} {}", names.join(", "));
-        if group.len() > NODES_NAMED {
-            let _ = write!(text, " and {} more", group.len() - NODES_NAMED);
-        }
-    }
-    Error(text)
+        let more =
+            if group.len() > NODES_NAMED { format!(" and {} more", group.len() - NODES_NAMED) } else { "".into() };
+        format!("{op_type} (opset {opset}), {reason}: {noun} {}{more}", names.join(", "))
+    };
+    groups.into_values().map(line).collect()
 }

@@ -21,7 +21,6 @@ use wootz_graph::{DType, Graph, Result, Scalar, Tensor};
 
 use crate::ImportOptions;
 use crate::file::{Folder, ModelFile};
-use crate::import::import_model;
 pub use crate::proto::*;
 
 /// A model under construction.
@@ -29,17 +28,24 @@ pub use crate::proto::*;
 pub struct Model {
     pub opsets: Vec<OperatorSetIdProto>,
     pub graph: GraphProto,
+    pub functions: Vec<FunctionProto>,
 }
 
 impl Model {
     pub fn new(opset: i64) -> Model {
         let opsets = vec![OperatorSetIdProto { domain: String::new(), version: opset }];
-        Model { opsets, graph: GraphProto { name: "test".into(), ..GraphProto::default() } }
+        Model { opsets, functions: Vec::new(), graph: GraphProto { name: "test".into(), ..GraphProto::default() } }
     }
 
     /// `shape` is a list such as `"batch, 3"`.
     pub fn input(mut self, name: &str, dtype: DType, shape: &str) -> Model {
         self.graph.input.push(value_info(name, dtype, shape));
+        self
+    }
+
+    /// Adds each of a list of names as an input with no declared type, as a nested graph or a function has them.
+    pub fn takes(mut self, names: &str) -> Model {
+        self.graph.input.extend(list(names).into_iter().map(|name| ValueInfoProto { name, r#type: None }));
         self
     }
 
@@ -83,6 +89,7 @@ impl Model {
             producer_version: String::new(),
             graph: Some(self.graph.clone()),
             opset_import: self.opsets.clone(),
+            functions: self.functions.clone(),
         }
     }
 
@@ -100,7 +107,11 @@ impl Model {
     }
 
     pub fn import_with(&self, options: &ImportOptions) -> Result<Graph> {
-        import_model(&ModelFile::new(self.to_proto(), Folder::default())?, options)
+        self.open()?.import(options)
+    }
+
+    pub fn open(&self) -> Result<ModelFile> {
+        ModelFile::new(self.to_proto(), Folder::default())
     }
 }
 
@@ -180,6 +191,11 @@ pub fn floats(name: &str, values: &[f32]) -> AttributeProto {
 
 pub fn string(name: &str, text: &str) -> AttributeProto {
     AttributeProto { s: text.to_owned().into(), ..attribute(name, AttributeType::String) }
+}
+
+/// An attribute that holds the graph of `body`.
+pub fn graph(name: &str, body: Model) -> AttributeProto {
+    AttributeProto { g: Some(body.graph.into()), ..attribute(name, AttributeType::Graph) }
 }
 
 /// The attribute `value` of Constant and ConstantOfShape.

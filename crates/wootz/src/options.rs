@@ -74,6 +74,7 @@ impl Options {
             shapes: self.shapes.clone(),
             overridable: self.overridable.clone(),
             constants: constants.collect::<Result<_, _>>()?,
+            outputs: Vec::new(),
             custom: Some(&crate::custom::Registered),
         })
     }

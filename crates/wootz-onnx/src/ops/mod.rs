@@ -6,6 +6,7 @@
 
 mod activation;
 mod common;
+mod constant;
 mod conv;
 mod convert;
 mod create;
@@ -30,12 +31,10 @@ use wootz_graph::{Builder, DType, Result, ValueId};
 use crate::file::{STANDARD_DOMAIN, domain};
 use crate::node::Node;
 use crate::proto::NodeProto;
+use crate::value::Value;
 
 /// The last opset whose changes have been read. A later one could give any operator a new meaning.
 const NEWEST_OPSET: i64 = 29;
-
-/// The operators that accept a value of optional type.
-pub const TAKE_OPTIONALS: [&str; 3] = ["Identity", "OptionalGetElement", "OptionalHasElement"];
 
 /// A row of the table.
 pub struct Operator {
@@ -63,6 +62,8 @@ enum Types {
 enum Function {
     One(fn(&mut Builder, &Node) -> Result<ValueId>),
     Many(fn(&mut Builder, &Node) -> Result<Vec<ValueId>>),
+    /// Takes and gives sequences and optionals as well as tensors.
+    Values(fn(&mut Builder, &Node) -> Result<Vec<Value>>),
 }
 
 impl Types {
@@ -92,20 +93,41 @@ pub fn find(node: &NodeProto, opset: i64) -> std::result::Result<&'static Operat
     match table::operators().find(|operator| operator.name == node.op_type && operator.domain == domain) {
         Some(operator) if (operator.since..=newest).contains(&opset) => Ok(operator),
         Some(operator) => Err(format!("implemented for opsets {} to {newest}", operator.since)),
-        None => Err("not implemented".into()),
+        None => {
+            Err(excluded(domain, &node.op_type)
+                .map_or("not implemented".into(), |kind| format!("{kind} is out of scope")))
+        }
+    }
+}
+
+/// The kind of work that an operator does, if wootz leaves that kind out on purpose.
+fn excluded(domain: &str, op_type: &str) -> Option<&'static str> {
+    match (domain, op_type) {
+        ("ai.onnx.ml", _) => Some("classical machine learning"),
+        ("ai.onnx.training" | "ai.onnx.preview.training", _) => Some("training"),
+        (STANDARD_DOMAIN, "ImageDecoder") => Some("image decoding"),
+        (
+            STANDARD_DOMAIN,
+            "RegexFullMatch" | "StringConcat" | "StringNormalizer" | "StringSplit" | "TfIdfVectorizer",
+        ) => Some("text"),
+        _ => None,
     }
 }
 
 impl Operator {
     /// Builds the outputs of `node`.
-    pub fn apply(&self, b: &mut Builder, node: &Node) -> Result<Vec<ValueId>> {
+    pub fn apply(&self, b: &mut Builder, node: &Node) -> Result<Vec<Value>> {
+        if !matches!(self.function, Function::Values(_)) {
+            node.require_tensors(b)?;
+        }
         if !matches!(self.types, Types::Any) && !self.types.contains(b.dtype(node.input(0)?)) {
             let found = b.type_text(node.input(0)?);
             return Err(node.error(format!("input 0 must hold {}, but it is {found}", self.types.name())));
         }
         match self.function {
-            Function::One(function) => Ok(vec![function(b, node)?]),
-            Function::Many(function) => function(b, node),
+            Function::One(function) => Ok(vec![Value::Tensor(function(b, node)?)]),
+            Function::Many(function) => Ok(function(b, node)?.into_iter().map(Value::Tensor).collect()),
+            Function::Values(function) => function(b, node),
         }
     }
 }

@@ -14,11 +14,10 @@ fn model() -> Model {
 
 fn options(dims: &[(&str, usize)], shapes: &[(&str, &[usize])], constants: &[(&str, Tensor)]) -> ImportOptions {
     ImportOptions {
-        custom: None,
-        overridable: vec![],
         dims: dims.iter().map(|&(name, size)| (name.into(), size)).collect(),
         shapes: shapes.iter().map(|&(name, shape)| (name.into(), shape.into())).collect(),
         constants: constants.iter().map(|(name, tensor)| (name.to_string(), tensor.clone())).collect(),
+        ..ImportOptions::default()
     }
 }
 

@@ -2,8 +2,8 @@
 
 use expect_test::expect;
 use wootz_graph::DType::{F32, I64};
-use wootz_onnx::testing::{AttributeProto, Model, OperatorSetIdProto, SparseTensorProto, TypeProto};
-use wootz_onnx::testing::{f32s, float, i64s, int, ints, string, tensor_proto};
+use wootz_onnx::testing::{AttributeProto, Model, OperatorSetIdProto, TypeProto};
+use wootz_onnx::testing::{f32s, float, i64s, int, ints, string};
 
 use crate::{bools, counting, floats, list, op, refusal};
 
@@ -21,7 +21,7 @@ fn unsupported_operators_are_listed_at_once() {
           Frobnicate (opset 17), not implemented: nodes "f0", "f1", "f2" and 2 more
           Gelu (opset 17), implemented for opsets 20 to 29: node "early"
           com.example.Relu (opset 1), not implemented: node "custom""#]]
-    .assert_eq(&refusal(&model.output("x")));
+    .assert_eq(&refusal(&model.output("early, own, f0, f1, f2, f3, f4")));
 }
 
 #[test]
@@ -63,7 +63,7 @@ fn nothing_on_a_node_is_ignored() {
         node "y0" (ReduceSum, opset 13): attribute "axes" is not supported
         node "y0" (Clip, opset 10): input 1 ("x1") is not supported
         node "y0" (Gelu, opset 20): attribute "approximate" must be one of none, tanh, but it is "fast"
-        node "y0" (Constant, opset 13): attribute "sparse_value" is not supported
+        node "y0" (Constant, opset 13): attribute "sparse_value" must have type SPARSE_TENSOR
         node "y0" (Dropout, opset 13): training mode is not supported
         node "y0" (BatchNormalization, opset 9): output 1 ("y1") is not supported"#]]
     .assert_eq(&cases.map(|case| case.fixed()).join("\n"));
@@ -167,9 +167,8 @@ fn what_cannot_be_proven_fails_the_run() {
 #[test]
 fn broken_graphs() {
     let base = || Model::new(17).input("x", F32, "2");
-    let (mut sequence, mut sparse) = (base().output("x"), base().output("x"));
+    let mut sequence = base().output("x");
     sequence.graph.input[0].r#type = Some(TypeProto { sequence_type: Some(Default::default()), ..Default::default() });
-    sparse.graph.sparse_initializer.push(SparseTensorProto { values: Some(tensor_proto("w", &floats(&[1.0]))) });
     let models = [
         base(),
         base().output("y"),
@@ -179,7 +178,6 @@ fn broken_graphs() {
         base().input("x", I64, "2").output("x"),
         base().weight("w", &list(&[1])).weight("w", &list(&[2])).output("w"),
         sequence,
-        sparse,
     ];
     expect![[r#"
         the model has no outputs
@@ -189,7 +187,6 @@ fn broken_graphs() {
         node "y" (Neg, opset 17): its output "y" is already defined
         input "x": the model declares it twice
         initializer "w" is given twice, with different values
-        input "x": the type sequence is not supported
-        initializer "w": sparse tensors are not supported"#]]
+        input "x": sequences as inputs and outputs are out of scope"#]]
     .assert_eq(&models.each_ref().map(refusal).join("\n"));
 }
