@@ -22,6 +22,9 @@ mod classic;
 mod convert;
 mod env_func;
 mod error;
+#[cfg(feature = "std")]
+#[doc(hidden)] // Shared with wootz-runtime; not a stable interface.
+pub mod externals;
 mod function;
 #[cfg(feature = "std")]
 mod json;

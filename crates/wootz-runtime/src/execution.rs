@@ -118,7 +118,7 @@ impl<'data> Execution<'data> {
     fn bind(&mut self, role: Role, key: Key<'_>, argument: &Argument<'data, '_>) -> Result<(), Error> {
         let request = &mut self.state.request;
         request.bind(role, request.find(role, key)?, argument)?;
-        self.state.is_checked = false;
+        (self.state.is_checked, self.state.shapes.workspace) = (false, 0);
         Ok(())
     }
 
@@ -143,6 +143,8 @@ impl<'data> Execution<'data> {
     }
 
     /// An output's shape for the inputs that are bound: as the last run found it, or else worked out from their shapes.
+    ///
+    /// A shape that depends on data is [`Status::NOT_YET_KNOWN`] until a run has found it.
     pub fn output_shape<'k>(&mut self, output: impl Into<Key<'k>>) -> Result<&[usize], Error> {
         let State { request, engine, shapes, deadline, stop, .. } = &mut *self.state;
         let index = request.find(Role::Output, output.into())?;
@@ -171,7 +173,9 @@ impl<'data> Execution<'data> {
 
     /// Sets how many threads a run uses. `None` leaves that to the library.
     pub fn set_threads(&mut self, threads: Option<NonZeroUsize>) {
-        self.state.request.threads = threads;
+        if std::mem::replace(&mut self.state.request.threads, threads) != threads {
+            self.state.shapes.workspace = 0;
+        }
     }
 
     /// Supplies the memory for all that is not an input or output, aligned to 64 bytes. No value restores the library's.
@@ -181,10 +185,12 @@ impl<'data> Execution<'data> {
     }
 
     /// The bytes of workspace that a run needs, with the present bindings and number of threads.
+    ///
+    /// What depends on data is counted only as far as the last run with these bindings has found it.
     pub fn workspace_size(&mut self) -> Result<u64, Error> {
         let State { request, engine, shapes, .. } = &mut *self.state;
         request.check_complete(true)?;
-        engine.local("a workspace")?.measure(request, Goal::Run, shapes)
+        Ok(engine.local("a workspace")?.measure(request, Goal::Run, shapes)?.max(shapes.workspace))
     }
 
     /// Lends the caller's threads in place of the library's.

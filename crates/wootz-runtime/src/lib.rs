@@ -12,7 +12,6 @@
 
 mod driver;
 mod execution;
-mod externals;
 mod library;
 mod memory;
 mod raw;

@@ -3,7 +3,7 @@
 //! No code from a file runs until its descriptor has been accepted, and the code that is loaded is that of the file
 //! which the path names now, whatever was loaded from the same path before.
 
-use crate::{Descriptor, Error, Runner, Tensor, TensorRef, Weights, externals::Externals};
+use crate::{Descriptor, Error, Runner, Tensor, TensorRef, Weights};
 use object::{Architecture, Endianness, Object, ObjectKind, ObjectSection, ReadCache, read::elf::ElfFile64};
 use std::{
     error::Error as _,
@@ -15,6 +15,7 @@ use std::{
     sync::Arc,
 };
 use wootz_abi::{RunFunction, descriptor::DESCRIPTOR_SECTION};
+use wootz_ffi::externals::Externals;
 
 /// A loaded model. Any number of threads may run it at once.
 #[derive(Debug)]
@@ -41,7 +42,7 @@ impl Library {
         // SAFETY: the descriptor shows a wootz library, whose `wootz_run` has this type.
         let entry = unsafe { handle.get::<RunFunction>(b"wootz_run") };
         let entry = *entry.map_err(|_| "it holds linked parameters, and no model to run")?;
-        let externals = Externals::find(&descriptor.externals)?;
+        let externals = Externals::find(&descriptor.externals).map_err(|error| error.to_string())?;
         Ok(Self { descriptor, entry, externals, threads: None, weights: Weights::of(handle)? })
     }
 

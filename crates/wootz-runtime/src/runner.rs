@@ -4,10 +4,7 @@
 //! are as many as its shape says.
 
 use crate::{Error, Library, Status, Tensor, TensorRef, tensor::Buffer};
-use std::{
-    ffi::{CStr, c_void},
-    ptr,
-};
+use std::{ffi::c_void, ptr};
 use wootz_abi::{Arguments, Binding, Context, DLTensor, Output};
 
 // Shapes are handed over in place. A size above `i64::MAX` reads as negative, and is refused.
@@ -21,7 +18,6 @@ pub struct Runner<'a> {
     realigned: Vec<Buffer>,
     raw_inputs: Vec<DLTensor>,
     raw_outputs: Vec<Output>,
-    message: Vec<u8>,
 }
 
 // SAFETY: the raw pointers are written afresh by each run, and are not used after it.
@@ -39,7 +35,6 @@ impl<'a> Runner<'a> {
             realigned: vec![Buffer::default(); descriptor.inputs.len()],
             raw_inputs: Vec::new(),
             raw_outputs: Vec::new(),
-            message: vec![0; 1024],
         }
     }
 
@@ -53,21 +48,10 @@ impl<'a> Runner<'a> {
             let tensor = DLTensor::contiguous(ptr::null_mut(), output.dtype, rank, shape);
             self.raw_outputs.push(Output::new(Binding::ALLOCATE, tensor));
         }
-        let context = Context {
-            user: (&raw mut self.outputs).cast(),
-            allocate: Some(allocate_output),
-            threads: self.library.threads.map_or(0, |threads| threads.get() as u64),
-            error: self.message.as_mut_ptr().cast(),
-            error_capacity: self.message.len() as u64,
-            ..Context::default()
-        };
+        let context =
+            Context { user: (&raw mut self.outputs).cast(), allocate: Some(allocate_output), ..Context::default() };
         // SAFETY: every pointer was just taken from memory that outlives the call, and each input covers its shape.
-        let status =
-            unsafe { self.library.enter(&context, &mut Arguments::new(&self.raw_inputs, &mut self.raw_outputs)) };
-        if status != Status::OK {
-            let message = CStr::from_bytes_until_nul(&self.message).unwrap_or_default();
-            return Err(Error::Run { status, message: message.to_string_lossy().into() });
-        }
+        unsafe { self.library.run_raw(context, &mut Arguments::new(&self.raw_inputs, &mut self.raw_outputs)) }?;
         Ok(&self.outputs)
     }
 

@@ -4,7 +4,10 @@ use std::{
     num::NonZeroUsize,
     sync::{
         Arc, Mutex,
-        atomic::{AtomicBool, Ordering::SeqCst},
+        atomic::{
+            AtomicBool, AtomicUsize,
+            Ordering::{Relaxed, SeqCst},
+        },
     },
 };
 
@@ -21,11 +24,15 @@ use crate::{
 };
 
 const CACHE_LINE: usize = 64;
+/// The least room for an output whose size depends on data.
+const SMALLEST_GUESS: usize = 64 << 10;
 
 pub struct Model {
     pub name: String,
     pub metrics: Metrics,
     library: Arc<Library>,
+    /// The bytes that each output took in the last run that asked for it.
+    last_lengths: Vec<AtomicUsize>,
 }
 
 /// Stops a request's run, whether or not it has started.
@@ -51,7 +58,8 @@ impl Cancellation {
 
 impl Model {
     pub fn new(name: &str, library: Library) -> Self {
-        Self { name: name.into(), metrics: Metrics::default(), library: Arc::new(library) }
+        let last_lengths = library.descriptor().outputs.iter().map(|_| AtomicUsize::new(0)).collect();
+        Self { name: name.into(), metrics: Metrics::default(), library: Arc::new(library), last_lengths }
     }
 
     pub fn descriptor(&self) -> &Descriptor {
@@ -66,25 +74,48 @@ impl Model {
         check_regions().and(outcome)
     }
 
+    /// An output whose shape depends on data gets a guessed capacity. If that is too small, the run is repeated.
     fn execute(&self, request: &Request, threads: NonZeroUsize, cancellation: &Cancellation) -> Result<Vec<Produced>> {
-        let (infos, mut rooms) = (&self.descriptor().outputs, Vec::new());
-        let mut execution = self.bind_inputs(request)?;
-        for output in &request.outputs {
-            let (info, shape) = (&infos[output.index], execution.output_shape(output.index)?.to_vec());
-            let room = Room::new(&output.delivery, size_in_bytes(info, &shape));
-            rooms.push((room.map_err(|why| why.about("output", &info.name))?, shape));
+        let infos = &self.descriptor().outputs;
+        let mut last_lengths: Vec<_> = self.last_lengths.iter().map(|length| length.load(Relaxed)).collect();
+        loop {
+            let (mut rooms, mut execution) = (Vec::new(), self.bind_inputs(request)?);
+            for output in &request.outputs {
+                let (info, shape) = (&infos[output.index], known_shape(&mut execution, output.index)?);
+                let room = match &shape {
+                    Some(shape) => Room::new(&output.delivery, size_in_bytes(info, shape)),
+                    None => Room::guessed(&output.delivery, last_lengths[output.index]),
+                };
+                rooms.push((room.map_err(|why| why.about("output", &info.name))?, shape));
+            }
+            for index in 0..infos.len() {
+                execution.bind_output(index, Argument::no_value())?;
+            }
+            for (output, (room, shape)) in request.outputs.iter().zip(&mut rooms) {
+                let argument = shape.as_ref().into_iter().fold(room.argument(), |argument, it| argument.shape(it));
+                execution.bind_output(output.index, argument)?;
+            }
+            execution.set_threads(Some(threads));
+            cancellation.cover(&execution);
+            let fitted = match execution.run() {
+                Err(Error::Run { status: Status::INSUFFICIENT_OUTPUT, .. }) => false,
+                outcome => outcome.map(|()| true)?,
+            };
+            let mut shapes = Vec::new();
+            for output in &request.outputs {
+                let Some(shape) = known_shape(&mut execution, output.index)? else { continue };
+                let (info, length) = (&infos[output.index], &mut last_lengths[output.index]);
+                *length = size_in_bytes(info, &shape);
+                check_window(&output.delivery, *length).map_err(|why| why.about("output", &info.name))?;
+                self.last_lengths[output.index].store(*length, Relaxed);
+                shapes.push((shape, *length));
+            }
+            drop(execution);
+            if fitted {
+                let produce = |((room, _), (shape, length))| Produced { shape, bytes: Room::into_bytes(room, length) };
+                return Ok(rooms.into_iter().zip(shapes).map(produce).collect());
+            }
         }
-        for index in 0..infos.len() {
-            execution.bind_output(index, Argument::no_value())?;
-        }
-        for (output, (room, shape)) in request.outputs.iter().zip(&mut rooms) {
-            execution.bind_output(output.index, room.argument().shape(shape))?;
-        }
-        execution.set_threads(Some(threads));
-        cancellation.cover(&execution);
-        execution.run()?;
-        drop(execution);
-        Ok(rooms.into_iter().map(|(room, shape)| Produced { shape, bytes: room.into_bytes() }).collect())
     }
 
     fn bind_inputs<'a>(&self, request: &'a Request) -> Result<Execution<'a>> {
@@ -105,6 +136,23 @@ impl Model {
     }
 }
 
+/// `None` if the shape depends on data, and no run has found it.
+fn known_shape(execution: &mut Execution<'_>, output: usize) -> Result<Option<Vec<usize>>> {
+    match execution.output_shape(output) {
+        Err(Error::Run { status: Status::NOT_YET_KNOWN, .. }) => Ok(None),
+        shape => Ok(Some(shape?.to_vec())),
+    }
+}
+
+fn check_window(delivery: &Delivery, length: usize) -> Result<()> {
+    if let Delivery::Shared(window) = delivery
+        && length as u64 > window.length
+    {
+        refuse!("it needs {length} bytes, but shared_memory_byte_size is {}", window.length);
+    }
+    Ok(())
+}
+
 /// Where an output is written.
 enum Room<'a> {
     /// From `start` to the end.
@@ -115,10 +163,8 @@ enum Room<'a> {
 
 impl<'a> Room<'a> {
     fn new(delivery: &'a Delivery, length: usize) -> Result<Self> {
+        check_window(delivery, length)?;
         if let Delivery::Shared(window) = delivery {
-            if length as u64 > window.length {
-                refuse!("it needs {length} bytes, but shared_memory_byte_size is {}", window.length);
-            }
             return Ok(Self::Shared { window, length: length as u64 });
         }
         let mut bytes = Vec::<u8>::new();
@@ -128,16 +174,25 @@ impl<'a> Room<'a> {
         Ok(Self::Own { bytes, start })
     }
 
+    fn guessed(delivery: &'a Delivery, last_length: usize) -> Result<Self> {
+        match delivery {
+            Delivery::Shared(window) => Ok(Self::Shared { window, length: window.length }),
+            _ => Self::new(delivery, last_length.saturating_mul(2).max(SMALLEST_GUESS)),
+        }
+    }
+
     fn argument(&mut self) -> Argument<'_, '_> {
         match self {
             Self::Own { bytes, start } => Argument::slice_mut(&mut bytes[*start..]),
+            // As a region, this could mean the whole pool.
+            Self::Shared { length: 0, .. } => Argument::slice_mut::<u8>(&mut []),
             Self::Shared { window, length } => Argument::region(&window.region.pool, window.offset, *length),
         }
     }
 
-    fn into_bytes(self) -> Bytes {
+    fn into_bytes(self, length: usize) -> Bytes {
         match self {
-            Self::Own { bytes, start } => Bytes::from(bytes).split_off(start),
+            Self::Own { bytes, start } => Bytes::from(bytes).slice(start..start + length),
             Self::Shared { .. } => Bytes::new(),
         }
     }

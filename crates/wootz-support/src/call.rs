@@ -1,13 +1,15 @@
 //! One run of the model, from checked arguments to written outputs.
 //!
 //! Invariant: generated code sees only contiguous tensors, and each output overlaps nothing else. Where the caller's
-//! memory is not like that, it sees a copy. Nothing is written before the arguments have been checked.
+//! memory is not like that, it sees a copy. Nothing is written before the arguments have been checked, except
+//! for the size of an output that depends on data.
 
 use crate::{
     check::{self, Operand, UNBOUND, items, refuse, shape_text},
     cores, external,
-    failure::{Failure, Result, fail},
+    failure::{Failed, Failure, Result, fail},
     generated::{self, descriptor},
+    growth::Reservation,
     memory::{EMPTY, Memory},
     strided::Strided,
     sys,
@@ -23,11 +25,17 @@ pub struct Call<'a> {
     pub threads: usize,
     /// Thread 0's scratch memory, and the distance to the next thread's.
     pub scratch: Cell<(*mut u8, usize)>,
+    /// Holds the arguments of each external call in turn, so that a loop of them takes no more than one.
+    pub external_arguments: Cell<Reservation>,
     /// The process id, or 0 before the first parallel launch.
     pub process: Cell<i32>,
     pub callers_float_mode: u64,
     /// The run was cancelled before it began, so it finds shapes and sizes, and touches no data.
     pub only_measures: bool,
+    /// Generated code has its workspace, so any output that it asks for now has a shape that depends on data.
+    pub has_begun: Cell<bool>,
+    /// The first output whose buffer was too small, and its shape.
+    too_small: Cell<Option<(usize, &'a [i64])>>,
     outputs: *mut Output,
     destinations: &'a [Cell<Destination<'a>>],
 }
@@ -92,7 +100,10 @@ pub unsafe fn run(
         memory,
         threads,
         scratch: Cell::new((EMPTY, 0)),
+        external_arguments: Cell::new(Reservation::NONE),
         process: Cell::new(0),
+        has_begun: Cell::new(false),
+        too_small: Cell::new(None),
         outputs: outputs.as_mut_ptr(),
         destinations,
         only_measures,
@@ -103,6 +114,9 @@ pub unsafe fn run(
     sys::wootz_restore_float_mode(call.callers_float_mode);
     if status != 0 || call.destinations.iter().any(|destination| destination.get().written.is_null()) {
         fail!(failure, INTERNAL_ERROR, "internal error: the model stopped without giving a reason");
+    }
+    if let Some((index, shape)) = call.too_small.get() {
+        call.refuse_capacity(index, shape);
     }
     let outcome = failure.check();
     for (destination, output) in call.destinations.iter().map(Cell::get).zip(outputs) {
@@ -174,7 +188,8 @@ impl Call<'_> {
             let given = unsafe { items(tensor.shape, shape.len()) };
             if given != shape {
                 let (expected, got) = (shape_text(shape), shape_text(given));
-                return Err(refuse!(operand, VALUE_ERROR, "expected shape {expected}, but got {got}"));
+                let why = if self.has_begun.get() { "; the shape depends on the data" } else { "" };
+                return Err(refuse!(operand, VALUE_ERROR, "expected shape {expected}, but got {got}{why}"));
             }
         } else {
             (tensor.device, tensor.dtype) = (DLDevice::CPU, operand.info.dtype().into());
@@ -191,13 +206,18 @@ impl Call<'_> {
             return Ok(EMPTY);
         }
         if output.binding == Binding::BUFFER {
-            let capacity = output.capacity;
-            if output.bytes > capacity {
-                let shape = shape_text(shape);
-                let why = format_args!("insufficient size: shape {shape} takes {bytes} bytes, but got {capacity}");
-                return Err(refuse!(operand, INSUFFICIENT_OUTPUT, "{why}"));
+            if output.bytes <= output.capacity {
+                destination.place = operand.locate(tensor, bytes, &[], &[])?;
+            } else if self.can_find_more_shapes() {
+                // The run goes on and fails at its end, so that one retry is enough for all the outputs.
+                destination.is_staged = true;
+                let kept = self.memory.array(shape.len(), 0)?;
+                kept.iter_mut().zip(shape).for_each(|(slot, size)| *slot = *size);
+                self.too_small.set(self.too_small.get().or(Some((index, kept))));
+            } else {
+                let (index, shape) = self.too_small.get().unwrap_or((index, shape));
+                return Err(self.refuse_capacity(index, shape));
             }
-            destination.place = operand.locate(tensor, bytes, &[], &[])?;
         }
         destination.written = match output.binding {
             _ if bytes == 0 => EMPTY,
@@ -210,6 +230,27 @@ impl Call<'_> {
         };
         cell.set(destination);
         Ok(destination.written)
+    }
+
+    /// Whether other outputs are still to come, and going on would not spend a workspace of the caller's.
+    fn can_find_more_shapes(&self) -> bool {
+        let unasked = self.destinations.iter().filter(|destination| destination.get().written.is_null());
+        self.has_begun.get() && self.context.workspace.is_null() && unasked.count() > 1
+    }
+
+    #[cold]
+    fn refuse_capacity(&self, index: usize, shape: &[i64]) -> Failed {
+        let Some(operand) = check::output(self.failure, index) else {
+            return fail!(self.failure, INTERNAL_ERROR, "internal error: there is no output {index}");
+        };
+        // SAFETY: the descriptor has this output, so the caller's array does too.
+        let Output { bytes, capacity, .. } = unsafe { self.outputs.add(index).read() };
+        let shape = shape_text(shape);
+        refuse!(
+            operand,
+            INSUFFICIENT_OUTPUT,
+            "insufficient size: shape {shape} takes {bytes} bytes, but got {capacity}"
+        )
     }
 
     fn allocate(&self, operand: &Operand<'_>, index: usize, bytes: usize) -> Result<*mut u8> {

@@ -8,6 +8,7 @@ use crate::{
     check::items,
     failure::{Failed, Failure, Result, fail, shortened},
     generated::{descriptor, enter_float_mode},
+    memory::Memory,
     objects, sys,
 };
 use core::{
@@ -129,23 +130,34 @@ fn in_tvm_ffi(name: &str) -> Option<Found> {
 #[cfg_attr(wootz_library, unsafe(no_mangle))]
 unsafe extern "C" fn wootz_external(call: &Call<'_>, function: i64, tensors: *const Record, count: i64) -> i32 {
     // SAFETY: generated code passes `count` records.
-    let outcome = unsafe { invoke(call, function as usize, items(tensors, count as usize)) };
+    let records = unsafe { items(tensors, count as usize) };
+    let lists = [size_of::<DLTensor>(), size_of::<Value>()].map(|size| size * records.len());
+    let strides = records.iter().map(|record| record.rank as usize * size_of::<i64>());
+    let bytes = lists.into_iter().chain(strides).map(|bytes| bytes.next_multiple_of(wootz_abi::ALIGNMENT)).sum();
+    let mut room = call.external_arguments.get();
+    // SAFETY: the reservation is this call's, and the last external function has returned.
+    let outcome = unsafe {
+        room.fit(call.memory, bytes, 0).and_then(|start| {
+            Memory::with(Some((start, bytes)), call.failure, |memory| invoke(call, memory, function as usize, records))
+        })
+    };
+    call.external_arguments.set(room);
     if outcome.is_ok() { 0 } else { -1 }
 }
 
 /// # Safety
 /// Each record describes memory that exists, and `call` is that of a run in progress.
-unsafe fn invoke(call: &Call<'_>, index: usize, records: &[Record]) -> Result<()> {
+unsafe fn invoke(call: &Call<'_>, memory: &Memory<'_>, index: usize, records: &[Record]) -> Result<()> {
     crate::generated::poll_cancel(call)?;
     let tensors =
-        call.memory.array(records.len(), DLTensor::contiguous(ptr::null_mut(), DType::Bool, 0, ptr::null_mut()))?;
-    let arguments = call.memory.array(records.len(), Value::default())?;
+        memory.array(records.len(), DLTensor::contiguous(ptr::null_mut(), DType::Bool, 0, ptr::null_mut()))?;
+    let arguments = memory.array(records.len(), Value::default())?;
     for ((record, tensor), argument) in records.iter().zip(tensors).zip(&mut *arguments) {
         let Some(&dtype) = DType::ALL.get(record.dtype as usize) else {
             return Err(fail!(call.failure, INTERNAL_ERROR, "internal error: there is no type {}", record.dtype));
         };
         // Recent versions of DLPack require strides.
-        let (strides, mut stride) = (call.memory.array(record.rank as usize, 0)?, 1i64);
+        let (strides, mut stride) = (memory.array(record.rank as usize, 0)?, 1i64);
         // SAFETY: a record has as many dimensions as its rank.
         for (place, &size) in strides.iter_mut().zip(unsafe { items(record.shape, record.rank as usize) }).rev() {
             (*place, stride) = (stride, stride.wrapping_mul(size.max(1)));

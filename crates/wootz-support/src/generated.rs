@@ -68,6 +68,7 @@ extern "C" fn wootz_workspace(call: &Call<'_>, bytes: i64, scratch_bytes: i64) -
         return ptr::null_mut();
     }
     let Ok(start) = call.memory.take_workspace(total) else { return ptr::null_mut() };
+    call.has_begun.set(true);
     call.scratch.set((start.wrapping_add(bytes), stride));
     start
 }

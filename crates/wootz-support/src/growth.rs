@@ -6,17 +6,20 @@
 use crate::{call::Call, failure::Result, generated::spaced, memory::Memory};
 use core::ptr;
 
-/// A buffer that can grow. It lives on the stack of generated code, and starts as zeros.
+/// A buffer that can grow. Generated code keeps its own on the stack, where they start as zeros.
 #[repr(C)]
+#[derive(Clone, Copy)]
 pub struct Reservation {
     start: *mut u8,
     capacity: usize,
 }
 
 impl Reservation {
+    pub const NONE: Self = Self { start: ptr::null_mut(), capacity: 0 };
+
     /// # Safety
     /// The reservation is zeros, or as this function left it during the same call.
-    unsafe fn fit(&mut self, memory: &Memory<'_>, bytes: usize, keep: usize) -> Result<*mut u8> {
+    pub unsafe fn fit(&mut self, memory: &Memory<'_>, bytes: usize, keep: usize) -> Result<*mut u8> {
         if self.start.is_null() || bytes > self.capacity {
             let capacity = grown(self.capacity, bytes);
             let start = memory.take(capacity)?;
@@ -66,7 +69,7 @@ mod tests {
         struct Workspace([u8; 4096]);
         let (mut workspace, mut failure) = (Workspace([0; _]), Failure::new());
         let body = |memory: &Memory<'_>| {
-            let mut reservation = Reservation { start: ptr::null_mut(), capacity: 0 };
+            let mut reservation = Reservation::NONE;
             // SAFETY: the reservation starts as zeros, and only what it holds is touched.
             unsafe {
                 assert!(!reservation.fit(memory, 0, 0).ok().unwrap().is_null());

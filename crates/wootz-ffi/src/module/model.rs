@@ -3,15 +3,15 @@
 //! It goes through `wootz_run`, so that each module has its own external functions, and the library's are untouched.
 
 use super::loader::Handle;
-use crate::{Arg, Array, DLTensor, DType, EnvFunc, Error, Function, RawValue, Result, Tensor, TensorView, Value};
+use crate::{Arg, Array, DLTensor, DType, Error, Function, Result, Tensor, TensorView, Value, externals::Externals};
 use std::{
-    ffi::{CStr, CString, c_void},
+    ffi::{CStr, c_void},
     mem::transmute,
     ptr::{self, NonNull},
-    sync::{Arc, OnceLock},
+    sync::Arc,
 };
 use wootz_abi::{
-    Arguments, Binding, Context, External, Output, RunFunction, Status,
+    Arguments, Binding, Context, Output, RunFunction, Status,
     descriptor::{Descriptor, TensorInfo},
 };
 
@@ -25,25 +25,8 @@ struct Model {
     run: RunFunction,
     inputs: Vec<TensorInfo>,
     outputs: Vec<TensorInfo>,
-    externals: Vec<(CString, EnvFunc)>,
+    externals: Externals,
     _library: Arc<Handle>,
-}
-
-/// An external function during one run.
-struct Supplied<'a> {
-    name: &'a CStr,
-    function: &'a EnvFunc,
-    /// Kept whole, since the library's report has room for neither every kind nor every message.
-    failure: OnceLock<Error>,
-}
-
-impl Supplied<'_> {
-    /// Its failure, worded as the library words it.
-    fn error(&self, status: Status) -> Option<Error> {
-        let (error, name) = (self.failure.get()?, self.name.to_string_lossy());
-        let kind = if status == Status::EXTERNAL_ERROR { format!("{}: ", error.kind()) } else { String::new() };
-        Some(Error::new(error.kind(), format_args!("external function \"{name}\": {kind}{error}")))
-    }
 }
 
 /// The memory of an output that the library allocated.
@@ -62,14 +45,10 @@ impl Drop for Allocation {
 /// The model as a function, if the library has one.
 pub fn entry(library: &Arc<Handle>, descriptor: Descriptor) -> Result<Option<Function>> {
     let Some(address) = library.symbol("wootz_run") else { return Ok(None) };
-    let resolve = |name: &String| {
-        let function = EnvFunc::get(name).map_err(|error| error.context("it calls an external function"))?;
-        Ok((CString::new(name.as_str()).map_err(Error::value_error)?, function))
-    };
     let model = Model {
         // SAFETY: a library with a descriptor gives the function this type.
         run: unsafe { transmute::<NonNull<c_void>, RunFunction>(address) },
-        externals: descriptor.externals.iter().map(resolve).collect::<Result<_>>()?,
+        externals: Externals::find(&descriptor.externals)?,
         inputs: descriptor.inputs,
         outputs: descriptor.outputs,
         _library: library.clone(),
@@ -130,17 +109,8 @@ impl Model {
     /// # Safety
     /// The tensors keep the promises that `wootz_model.h` asks for.
     unsafe fn run(&self, inputs: &[DLTensor], outputs: &mut [Output]) -> Result<()> {
-        let supplied = Vec::from_iter(self.externals.iter().map(|(name, function)| Supplied {
-            name,
-            function,
-            failure: OnceLock::new(),
-        }));
-        let external = |supplied: &Supplied<'_>| External {
-            name: supplied.name.as_ptr(),
-            function: Some(call_external),
-            handle: ptr::from_ref(supplied).cast_mut().cast(),
-        };
-        let (externals, mut message) = (Vec::from_iter(supplied.iter().map(external)), [0u8; MESSAGE_BYTES]);
+        let supply = self.externals.supply();
+        let (externals, mut message) = (Vec::from_iter(supply.entries()), [0u8; MESSAGE_BYTES]);
         let context = Context {
             externals: externals.as_ptr(),
             external_count: externals.len() as u64,
@@ -153,7 +123,7 @@ impl Model {
         if status == Status::OK {
             return Ok(());
         }
-        Err(supplied.iter().find_map(|supplied| supplied.error(status)).unwrap_or_else(|| {
+        Err(supply.take_failure(status).unwrap_or_else(|| {
             let message = CStr::from_bytes_until_nul(&message).unwrap_or_default();
             Error::new(&status.kind().to_string_lossy(), message.to_string_lossy())
         }))
@@ -162,28 +132,4 @@ impl Model {
 
 fn tensor<'a>(role: &str, arg: &Arg<'a>, info: &TensorInfo) -> Result<TensorView<'a>> {
     arg.get().map_err(|error: Error| error.context(format_args!("{role} {:?}", info.name)))
-}
-
-/// Hands a failure to the library as its result, and keeps it for the caller.
-///
-/// # Safety
-/// `supplied` points to a `Supplied`, and the rest is as the packed convention requires.
-unsafe extern "C" fn call_external(
-    supplied: *mut c_void,
-    args: *const RawValue,
-    count: i32,
-    result: *mut RawValue,
-) -> i32 {
-    // SAFETY: the caller's promise.
-    unsafe {
-        let supplied = &*supplied.cast::<Supplied<'_>>();
-        let (entry, handle) = supplied.function.as_raw();
-        let status = entry(handle, args, count, result);
-        if status != 0 {
-            let error = crate::raised::failure(status);
-            result.write(Value::from(error.clone()).into_raw());
-            supplied.failure.get_or_init(|| error);
-        }
-        status
-    }
 }

@@ -46,27 +46,33 @@ impl Stop<'_> {
     }
 }
 
-/// What is known of the outputs' shapes.
-pub(crate) struct Shapes(Vec<(bool, Vec<usize>)>);
+/// What is known of the outputs' shapes, and of the workspace's size.
+pub(crate) struct Shapes {
+    outputs: Vec<(bool, Vec<usize>)>,
+    /// The bytes that the last run asked for, or 0. Measuring misses those that depend on data.
+    pub(super) workspace: u64,
+}
 
 impl Shapes {
     pub(super) fn new(descriptor: &Descriptor) -> Self {
-        Self(descriptor.outputs.iter().map(|info| (false, vec![0; info.shape.len()])).collect())
+        let outputs = descriptor.outputs.iter().map(|info| (false, vec![0; info.shape.len()])).collect();
+        Self { outputs, workspace: 0 }
     }
 
     pub fn get(&self, output: usize) -> Option<&[usize]> {
-        let (is_known, shape) = &self.0[output];
+        let (is_known, shape) = &self.outputs[output];
         is_known.then_some(shape)
     }
 
     /// Records an output's shape, which has the output's rank.
     pub fn set(&mut self, output: usize, shape: impl IntoIterator<Item = usize>) {
-        let (is_known, sizes) = &mut self.0[output];
+        let (is_known, sizes) = &mut self.outputs[output];
         sizes.iter_mut().zip(shape).for_each(|(slot, size)| *slot = size);
         *is_known = true;
     }
 
     pub(super) fn forget(&mut self) {
-        self.0.iter_mut().for_each(|(is_known, _)| *is_known = false);
+        self.outputs.iter_mut().for_each(|(is_known, _)| *is_known = false);
+        self.workspace = 0;
     }
 }

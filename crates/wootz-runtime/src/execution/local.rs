@@ -6,7 +6,7 @@ use super::{
     request::Request,
     threads::Alarm,
 };
-use crate::{DType, Dimension, Error, Library, Status, TensorInfo};
+use crate::{DType, Dimension, Error, Library, Status, TensorInfo, raw};
 use std::{
     cell::Cell,
     ffi::{CStr, c_void},
@@ -18,6 +18,7 @@ use std::{
     },
 };
 use wootz_abi::{ALIGNMENT, Arguments, Binding, Context, DLTensor, External, MAX_THREADS, Output, Task};
+use wootz_ffi::externals::Supply;
 
 const MESSAGE_BYTES: usize = 1024;
 /// Every element of an absent input, by strides of 0.
@@ -30,7 +31,8 @@ pub(super) type ParallelFor = dyn Fn(usize, &(dyn Fn(usize) + Sync)) + Send;
 pub(super) struct Local {
     library: Arc<Library>,
     pub parallel_for: Option<Box<ParallelFor>>,
-    /// The library's table, which `Library::enter` would allocate for each run.
+    supply: Supply,
+    /// The entries of `supply`, which `Library::run_raw` would allocate for each run.
     externals: Vec<External>,
     alarm: Alarm,
     inputs: Vec<DLTensor>,
@@ -43,16 +45,18 @@ pub(super) struct Local {
     message: Vec<u8>,
 }
 
-// SAFETY: each run writes the tensors' pointers afresh, and the externals point into the library, which is `Sync`.
+// SAFETY: each run writes the tensors' pointers afresh, and the externals point into `supply`, which is `Send`.
 unsafe impl Send for Local {}
 
 impl Local {
     pub fn new(library: Arc<Library>) -> Self {
         let descriptor = library.descriptor();
         let shapes = |list: &[TensorInfo]| list.iter().map(|info| vec![0; info.shape.len()]).collect();
+        let supply = library.externals.supply();
         Self {
             parallel_for: None,
-            externals: library.externals.entries().collect(),
+            externals: supply.entries().collect(),
+            supply,
             alarm: Alarm::default(),
             inputs: Vec::with_capacity(descriptor.inputs.len()),
             outputs: Vec::with_capacity(descriptor.outputs.len()),
@@ -82,21 +86,34 @@ impl Local {
         if let Some(deadline) = stop.deadline {
             self.alarm.set(deadline, flag)?;
         }
-        let (status, _) = self.call(request, context, shapes);
-        if stop.deadline.is_some() {
-            self.alarm.unset();
-        }
-        match status {
+        let status;
+        (status, shapes.workspace) = self.call(request, context, shapes);
+        let outcome = match status {
             Status::OK => Ok(()),
             Status::CANCELLED => stop.check().and(Err(self.failure(status))),
             Status::VALUE_ERROR => {
-                // The library alone computes some dimensions, and has no status of its own for a contradicted one.
                 let failure = self.failure(status);
-                self.measure(request, Goal::Shapes, shapes)?;
-                request.check_output_shapes(shapes).and(Err(failure))
+                self.check_output_shapes(request, stop, shapes).and(Err(failure))
             }
             _ => Err(self.failure(status)),
+        };
+        if stop.deadline.is_some() {
+            self.alarm.unset();
         }
+        outcome
+    }
+
+    /// The library alone computes some dimensions. When a given one is wrong, it has no status of its own for that,
+    /// and no place to report the right one.
+    fn check_output_shapes(&mut self, request: &Request, stop: Stop<'_>, shapes: &mut Shapes) -> Result<(), Error> {
+        self.measure(request, Goal::Shapes, shapes)?;
+        request.check_output_shapes(shapes)?;
+        if request.outputs.iter().any(|bound| bound.shape().is_some() && shapes.get(bound.index).is_none()) {
+            // That shape depends on data, so it takes a run to find. Measuring has left every output omitted.
+            let (status, _) = self.call(request, Context { cancel: stop.flag, ..Context::default() }, shapes);
+            self.supply.take_failure(status);
+        }
+        request.check_output_shapes(shapes)
     }
 
     /// Finds the outputs' shapes, and returns the bytes of workspace that `goal` takes. No data is touched.
@@ -111,8 +128,7 @@ impl Local {
     }
 
     fn failure(&self, status: Status) -> Error {
-        let message = CStr::from_bytes_until_nul(&self.message).unwrap_or_default();
-        Error::Run { status, message: message.to_string_lossy().into() }
+        raw::failure(status, CStr::from_bytes_until_nul(&self.message).unwrap_or_default(), Some(&self.supply))
     }
 
     /// Fills in the tensors that `wootz_run` takes. They point into `request`.

@@ -158,7 +158,7 @@ fn a_survey_honours_the_hook() {
 }
 
 #[test]
-fn a_module_keeps_all_of_a_run_time_functions_message() {
+fn modules_libraries_and_executions_keep_all_of_a_run_time_functions_message() {
     let long = "long ".repeat(1000) + "end";
     for (domain, kind, label) in [("wordy", "ValueError", ""), ("wordier", "KeyError", "KeyError: ")] {
         let shape = |inputs: Vec<Tensor>, _: Value| te::placeholder("y", DType::F32, inputs[0].shape());
@@ -169,5 +169,14 @@ fn a_module_keeps_all_of_a_run_time_functions_message() {
         let main = Module::load(folder.path().join("model.so")).unwrap().function("main").unwrap();
         let expected = format!("{kind}: external function \"wootz.onnx.run.{domain}.Op\": {label}{long}");
         assert_eq!(failure(call_packed!(main, vector(&[1.0f32, 2.0]))), expected);
+
+        let library = Library::load(folder.path().join("model.so")).unwrap();
+        let from_library = library.run(&[TensorRef { dtype: DType::F32, shape: &[2], bytes: &[0; 8] }]).unwrap_err();
+        let mut execution = wootz::Execution::new(library.into());
+        execution.bind_input(0, wootz::Argument::slice(&[1.0f32, 2.0]).shape(&[2])).unwrap();
+        execution.bind_output(0, wootz::Argument::no_value()).unwrap();
+        for error in [from_library, execution.run().unwrap_err()] {
+            assert_eq!(format!("{kind}: {error}"), expected);
+        }
     }
 }
