@@ -295,6 +295,11 @@ impl<'a> Node<'a> {
         Ok(self.attribute(name, AttributeType::Floats)?.map(|attribute| &attribute.floats[..]))
     }
 
+    pub fn strings(&self, name: &str) -> Result<Option<Vec<String>>> {
+        let texts = self.attribute(name, AttributeType::Strings)?.map(|attribute| &attribute.strings);
+        Ok(texts.map(|texts| texts.iter().map(|text| String::from_utf8_lossy(text).into()).collect()))
+    }
+
     pub fn tensor(&self, name: &str) -> Result<Option<Tensor>> {
         let Some(attribute) = self.attribute(name, AttributeType::Tensor)? else { return Ok(None) };
         let proto = attribute.t.as_ref().ok_or_else(|| self.missing(name))?;

@@ -13,16 +13,21 @@ mod create;
 #[cfg(test)]
 mod docs;
 mod elementwise;
+mod fft;
+mod gates;
 mod gather;
 mod matmul;
 mod normalize;
 mod normalize_image;
 mod optional;
 mod pad;
+mod phase;
 mod pool;
+mod recurrent;
 mod reduce;
 mod shape;
 mod slice;
+mod spectral;
 mod table;
 mod window;
 

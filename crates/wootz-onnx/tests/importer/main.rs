@@ -5,7 +5,9 @@ mod damaged;
 mod files;
 mod indexing;
 mod options;
+mod recurrent;
 mod refusals;
+mod spectral;
 mod windows;
 
 use wootz_graph::{DType, Graph, Result, Tensor, interpret, optimize};
