@@ -50,6 +50,11 @@ impl<'a> Node<'a> {
         &self.site
     }
 
+    /// Text that tells this node from the model's others, whatever the options of the import.
+    pub fn identity(&self) -> String {
+        format!("{} of {}", self.proto.output.join(","), self.site.description)
+    }
+
     /// A refusal of this node.
     pub fn error(&self, what: impl Display) -> Error {
         Error(format!("{}: {what}", self.site.description))

@@ -44,20 +44,54 @@ fn fold(b: &mut Builder, inputs: &[ValueId], op: Binary) -> Result<ValueId> {
 pub fn pow(b: &mut Builder, node: &Node) -> Result<ValueId> {
     let [x, y] = node.inputs()?;
     let (base, exponent) = (b.dtype(x), b.dtype(y));
-    // Exporters spell the squares of normalisation and the cubes of GELU as powers.
-    let times = only_element(b, y).filter(|_| b.rank(y) <= b.rank(x)).map(Scalar::to_f64);
+    let known = only_element(b, y).filter(|_| b.rank(y) <= b.rank(x)).map(Scalar::to_f64);
+    if let Some((known, wide)) = known.and_then(|known| Some((known, product_type(base, known)?))) {
+        return b.map([x], |[x]| small_power(x.cast(wide), wide, known).cast(base));
+    }
     let common = match (working_type(base), working_type(exponent)) {
-        _ if times == Some(2.0) => return b.map([x], |[x]| &x * &x),
-        (wide, _) if times == Some(3.0) => {
-            return b.map([x], |[x]| (x.cast(wide) * x.cast(wide) * x.cast(wide)).cast(base));
-        }
         (base, exponent) if base == exponent => base,
+        (base, _) if base.is_float() && known.is_some_and(|known| holds_exactly(base, known)) => base,
         (base, exponent) if base.is_float() || exponent.is_float() => DType::F64,
         // The low bits of a wrapped power do not depend on the base's sign, so the exponent's decides.
         (_, exponent) if exponent.is_signed() => DType::I64,
         _ => DType::U64,
     };
     b.map([x, y], |[x, y]| x.cast(common).pow(y.cast(common)).cast(base))
+}
+
+/// Whether `value` is the same in `dtype`, and is small enough that it was exact as an f64.
+fn holds_exactly(dtype: DType, value: f64) -> bool {
+    Scalar::from_f64(dtype, value).to_f64() == value && value.abs() < (1u64 << f64::MANTISSA_DIGITS) as f64
+}
+
+/// The type in which [`small_power`] is within about a last place of the true power of a `base`, if there is one.
+fn product_type(base: DType, exponent: f64) -> Option<DType> {
+    let is_small = (exponent * 2.0).fract() == 0.0 && exponent.abs() <= 32.0;
+    match exponent {
+        _ if !base.is_float() => (is_small && exponent >= 0.0 && exponent.fract() == 0.0).then_some(base),
+        -1.0 | -0.5 | 0.0 | 0.5 | 1.0 | 2.0 | 3.0 => Some(working_type(base)),
+        _ => (is_small && base != DType::F64).then_some(DType::F64),
+    }
+}
+
+/// `x`, of type `dtype`, to a power that is a multiple of one half, by repeated squaring.
+fn small_power(x: Expr, dtype: DType, exponent: f64) -> Expr {
+    let (factor, count) = match exponent.fract() {
+        0.0 => (x, exponent.abs() as u32),
+        // Unlike a square root, a power makes minus zero and minus infinity positive.
+        _ => (x.equal(f64::NEG_INFINITY).select(f64::INFINITY, x.sqrt().abs()), (exponent.abs() * 2.0) as u32),
+    };
+    let Some(top) = count.checked_ilog2() else { return Scalar::from_i128(dtype, 1).into() };
+    let step =
+        |power: Expr, bit: u32| if (count >> bit) & 1 == 1 { &power * &power * &factor } else { &power * &power };
+    let power = (0..top).rev().fold(factor.clone(), step);
+    if exponent < 0.0 { 1.0 / power } else { power }
+}
+
+pub fn bit_shift(b: &mut Builder, node: &Node) -> Result<ValueId> {
+    // Unlike other choices, this one has no default.
+    node.claim("direction").filter(|given| !given.s.is_empty()).ok_or_else(|| node.missing("direction"))?;
+    binary(b, node, node.choice("direction", &[("LEFT", Binary::ShiftLeft), ("RIGHT", Binary::ShiftRight)])?)
 }
 
 pub fn modulo(b: &mut Builder, node: &Node) -> Result<ValueId> {

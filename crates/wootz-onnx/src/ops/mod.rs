@@ -23,6 +23,7 @@ mod optional;
 mod pad;
 mod phase;
 mod pool;
+mod random;
 mod recurrent;
 mod reduce;
 mod shape;
@@ -60,6 +61,7 @@ enum Types {
     Any,
     Numbers,
     Floats,
+    Integers,
     Bools,
 }
 
@@ -77,6 +79,7 @@ impl Types {
             Types::Any => "any",
             Types::Numbers => "numbers",
             Types::Floats => "floats",
+            Types::Integers => "integers",
             Types::Bools => "bool",
         }
     }
@@ -86,6 +89,7 @@ impl Types {
             Types::Any => true,
             Types::Numbers => dtype != DType::Bool,
             Types::Floats => dtype.is_float(),
+            Types::Integers => dtype.is_integer(),
             Types::Bools => dtype == DType::Bool,
         }
     }

@@ -2,9 +2,11 @@
 
 mod arithmetic;
 mod damaged;
+mod elementwise;
 mod files;
 mod indexing;
 mod options;
+mod random;
 mod recurrent;
 mod refusals;
 mod spectral;

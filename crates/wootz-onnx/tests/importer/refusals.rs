@@ -5,7 +5,7 @@ use wootz_graph::DType::{F32, I64};
 use wootz_onnx::testing::{AttributeProto, Model, OperatorSetIdProto, TypeProto};
 use wootz_onnx::testing::{f32s, float, i64s, int, ints, string};
 
-use crate::{bools, counting, floats, list, op, refusal};
+use crate::{counting, floats, list, op, refusal};
 
 #[test]
 fn unsupported_operators_are_listed_at_once() {
@@ -51,7 +51,6 @@ fn nothing_on_a_node_is_ignored() {
         op("Clip", 10, []).on(x.clone()).on(x.clone()),
         op("Gelu", 20, [string("approximate", "fast")]).on(x.clone()),
         op("Constant", 13, [AttributeProto { name: "sparse_value".into(), ..Default::default() }]),
-        op("Dropout", 13, []).on(x).omit().with(bools(&[1])),
         statistics.outputs(5),
     ];
     expect![[r#"
@@ -64,7 +63,6 @@ fn nothing_on_a_node_is_ignored() {
         node "y0" (Clip, opset 10): input 1 ("x1") is not supported
         node "y0" (Gelu, opset 20): attribute "approximate" must be one of none, tanh, but it is "fast"
         node "y0" (Constant, opset 13): attribute "sparse_value" must have type SPARSE_TENSOR
-        node "y0" (Dropout, opset 13): training mode is not supported
         node "y0" (BatchNormalization, opset 9): output 1 ("y1") is not supported"#]]
     .assert_eq(&cases.map(|case| case.fixed()).join("\n"));
 }
@@ -131,14 +129,12 @@ fn what_must_be_known_names_the_options_that_fix_it() {
         op("Pad", 13, []).on(x.clone()).on(list(&[0; 4])),
         op("Squeeze", 13, []).on(x.clone()),
         op("GatherND", 13, []).on(x.clone()).on(list(&[0])),
-        op("Dropout", 13, []).on(x).omit().on(bools(&[0])),
     ];
     expect![[r#"
         node "y0" (Slice, opset 13): the range must be known at compile time; fix it with --const x1=FILE --const x2=FILE
         node "y0" (Pad, opset 13): "pads" must be known at compile time; fix it with --const x1=FILE
         node "y0" (Squeeze, opset 13): without "axes", each size must be known at compile time, but is x0_dim0; fix it with --dim x0_dim0=N
-        node "y0" (GatherND, opset 13): the length of an index must be known at compile time, but is x1_dim0; fix it with --dim x1_dim0=N
-        node "y0" (Dropout, opset 13): "training_mode" must be known at compile time; fix it with --const x2=FILE"#]].assert_eq(&cases.map(|case| case.dynamic()).join("\n"));
+        node "y0" (GatherND, opset 13): the length of an index must be known at compile time, but is x1_dim0; fix it with --dim x1_dim0=N"#]].assert_eq(&cases.map(|case| case.dynamic()).join("\n"));
 }
 
 #[test]
