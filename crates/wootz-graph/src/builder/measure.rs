@@ -6,7 +6,7 @@
 use super::Builder;
 use crate::fold::SMALL;
 use crate::index::{compose, flatten, unflatten};
-use crate::{DType, Dim, FAR, Op, Result, Symbol, ValueId};
+use crate::{DType, Dim, FAR, Op, Reduce, Result, Symbol, ValueId};
 
 /// How many nodes an element is followed back through.
 const MAX_TRACE: usize = 64;
@@ -29,6 +29,33 @@ impl Builder {
     /// Whether `dim` is known only part of the way through a run.
     pub fn depends_on_data(&self, dim: Dim) -> bool {
         dim.symbols().iter().any(|&id| self.graph.symbols[id as usize].from_data)
+    }
+
+    /// One symbol for `size` if it depends on data, which keeps a long formula out of every later shape and index.
+    /// The caller guarantees that it is not negative.
+    pub fn abbreviate(&mut self, size: Dim) -> Result<Dim> {
+        if size.is_plain() || !self.depends_on_data(size) {
+            return Ok(size);
+        }
+        if let Some(&symbol) = self.facts.abbreviations.get(&size) {
+            return Ok(symbol);
+        }
+        let operand = self.push(Op::Dims(vec![size]), vec![], DType::I64, vec![])?;
+        let symbols = [self.data_symbol(), self.data_symbol()];
+        self.push_call(Op::Measure(symbols), vec![operand])?;
+        Ok(*self.facts.abbreviations.entry(size).or_insert(Dim::symbol(symbols[0])))
+    }
+
+    /// Requires every element of the bool tensor `conditions` to be true. Any other run fails, saying `what`.
+    pub fn require_all(&mut self, conditions: ValueId, what: &str) -> Result<()> {
+        let axes: Vec<usize> = (0..self.rank(conditions)).collect();
+        let all = self.reduce(Reduce::Min, conditions, &axes).and_then(|all| self.condition(all))?;
+        match self.measure(all)?[0] {
+            Dim::ONE => {}
+            Dim::ZERO => return Err(self.certain_failure(self.error(what))),
+            holds => self.check_zero(holds - 1, self.error(what)),
+        }
+        Ok(())
     }
 
     /// Each element as two that it is the difference of.

@@ -43,6 +43,7 @@ struct Facts {
     /// Elements that have been taken out as scalars, by tensor and offset.
     picked: HashMap<(ValueId, i64), ValueId>,
     measured: HashMap<ValueId, [Dim; 2]>,
+    abbreviations: HashMap<Dim, Dim>,
 }
 
 impl Builder {

@@ -91,12 +91,33 @@ pub fn moderate(b: &Builder, value: Dim, what: &str) -> Result<Dim> {
 
 /// How many of `0, step, 2 * step...` lie before `distance`, in the direction of `step`.
 pub fn step_count(b: &mut Builder, distance: Dim, step: Dim) -> Result<Dim> {
-    let direction = if is_backward(step) { -1 } else { 1 };
-    b.require_at_least(step * direction, Dim::ONE, "cannot move by a step of that length")?;
-    Ok(((distance * direction).max(0) - 1).floor_div(step * direction) + 1)
+    let direction = direction(step);
+    let length = if direction.as_fixed().is_some() { step * direction } else { step.max(-step) };
+    b.require_at_least(length, Dim::ONE, "cannot move by a step of that length")?;
+    Ok(((distance * direction).max(0) - 1).floor_div(length) + 1)
 }
 
-/// Whether `step` goes down. One whose sign is unknown is required to go up.
-pub fn is_backward(step: Dim) -> bool {
-    step.provably_le(Dim::ZERO)
+/// 1 if `step` goes up, and -1 if it goes down.
+pub fn direction(step: Dim) -> Dim {
+    match (step.provably_le(Dim::ZERO), Dim::ZERO.provably_le(step)) {
+        (true, _) => Dim::fixed(-1),
+        (_, true) => Dim::ONE,
+        _ => step.max(-1).min(1),
+    }
+}
+
+/// `list` with `item` in place of the one at `position`.
+pub fn replaced<T: Clone>(list: &[T], position: usize, item: T) -> Vec<T> {
+    [&list[..position], &[item], &list[position + 1..]].concat()
+}
+
+/// `x` without `axes`, which have size 1.
+pub fn drop_axes(b: &mut Builder, x: ValueId, axes: &[usize]) -> Result<ValueId> {
+    let kept = b.shape(x).into_iter().enumerate().filter(|(axis, _)| !axes.contains(axis));
+    b.reshape(x, &kept.map(|(_, size)| size).collect::<Vec<_>>())
+}
+
+/// The element of `x`, which has rank 0.
+pub fn read_scalar(x: ValueId) -> Expr {
+    Expr::read(x, [Dim::ZERO; 0])
 }

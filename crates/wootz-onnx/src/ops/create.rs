@@ -2,8 +2,10 @@
 
 use wootz_graph::{Builder, DType, Dim, Expr, Op, Result, Scalar, Step, ValueId};
 
-use super::common::{moderate, only_element, same_type, step_count, working_type};
+use super::common::{moderate, only_element, read_scalar, same_type, step_count, working_type};
+use super::lists;
 use crate::node::Node;
+use crate::tensor;
 
 pub fn constant_of_shape(b: &mut Builder, node: &Node) -> Result<ValueId> {
     let fill = match node.tensor("value")? {
@@ -11,8 +13,9 @@ pub fn constant_of_shape(b: &mut Builder, node: &Node) -> Result<ValueId> {
         Some(tensor) => return Err(node.error(format!("\"value\" must have 1 element, but it has {}", tensor.len()))),
         None => Scalar::from_f64(DType::F32, 0.0),
     };
-    let fill = b.scalar(fill);
-    b.broadcast(fill, &node.required(b, 0, "the shape")?)
+    let (fill, list) = (b.scalar(fill), lists::shape_input(b, node, 0)?);
+    let shape = b.sizes(list, "a size")?;
+    b.broadcast(fill, &shape)
 }
 
 pub fn range(b: &mut Builder, node: &Node) -> Result<ValueId> {
@@ -25,16 +28,34 @@ pub fn range(b: &mut Builder, node: &Node) -> Result<ValueId> {
         let count = step_count(b, limit - start, moderate(b, step, "a step")?)?;
         return b.indexed(&[count], |at| Expr::from(start + at[0] * step).cast(dtype));
     }
-    let [Some(start), Some(limit), Some(step)] = operands.map(|operand| only_element(b, operand)) else {
-        return Err(node.not_known(b, &operands, "the range"));
-    };
-    let (wide, [start, limit, step]) = (working_type(dtype), [start, limit, step].map(Scalar::to_f64));
-    let count = (Scalar::from_f64(wide, limit - start).to_f64() / step).ceil();
-    if !count.is_finite() {
-        return Err(node.error(format!("cannot count from {start} to {limit} in steps of {step}")));
-    }
-    let count = moderate(b, Dim::fixed((count as i64).max(0)), "a length")?;
-    b.indexed(&[count], |at| (Expr::from(at[0]).cast(wide) * step + start).cast(dtype))
+    let wide = if dtype.is_float() { working_type(dtype) } else { DType::I64 };
+    let [start, limit, step] = [b.cast(operands[0], wide)?, b.cast(operands[1], wide)?, b.cast(operands[2], wide)?];
+    let count =
+        if dtype.is_float() { float_count(b, start, limit, step)? } else { whole_count(b, start, limit, step)? };
+    let count = b.sizes(count, "a length")?[0];
+    let count = moderate(b, count, "a length")?;
+    b.indexed(&[count], |at| (Expr::from(at[0]).cast(wide) * read_scalar(step) + read_scalar(start)).cast(dtype))
+}
+
+/// The length of a range of floats.
+fn float_count(b: &mut Builder, start: ValueId, limit: ValueId, step: ValueId) -> Result<ValueId> {
+    let steps = |[start, limit, step]: [Expr; 3]| (limit - start).cast(DType::F64) / step.cast(DType::F64);
+    let count = b.map([start, limit, step], |operands| steps(operands).ceil())?;
+    let is_finite = b.map([count], |[count]| count.abs().less(f64::INFINITY))?;
+    b.require_all(is_finite, "a range needs finite ends, and a step other than 0")?;
+    b.map([count], |[count]| count.max(0.0).cast(DType::I64))
+}
+
+/// The length of a range of i64.
+fn whole_count(b: &mut Builder, start: ValueId, limit: ValueId, step: ValueId) -> Result<ValueId> {
+    let moves = b.map([step], |[step]| !step.equal(0.0))?;
+    b.require_all(moves, "a range needs a step other than 0")?;
+    b.map([start, limit, step], |[start, limit, step]| {
+        let (low, high) = (step.less(0.0).select(&limit, &start), step.less(0.0).select(&start, &limit));
+        // The distance between two i64 may fit only u64.
+        let count = ((&high - &low).cast(DType::U64) - 1.0) / step.abs().cast(DType::U64) + 1.0;
+        low.less(high).select(count, 0.0)
+    })
 }
 
 /// The value of the scalar `x` as an integer. A float qualifies if it is whole, or is a size that was cast.
@@ -55,4 +76,28 @@ fn whole_number(b: &Builder, x: ValueId) -> Option<Dim> {
         [(Step::Dim(size), _), (Step::Cast(_), DType::F32 | DType::F64)] => Some(size),
         _ => None,
     }
+}
+
+pub fn eye_like(b: &mut Builder, node: &Node) -> Result<ValueId> {
+    let (x, diagonal) = (node.input(0)?, Dim::fixed(node.int("k")?.unwrap_or(0)));
+    let dtype = node.int("dtype")?.map_or(Ok(b.dtype(x)), tensor::dtype).map_err(|why| node.error(why))?;
+    if b.rank(x) != 2 {
+        return Err(node.error(format!("{} must have rank 2", b.type_text(x))));
+    }
+    b.indexed(&b.shape(x), |at| Expr::from(at[1] - at[0]).equal(diagonal).cast(dtype))
+}
+
+pub fn one_hot(b: &mut Builder, node: &Node) -> Result<ValueId> {
+    let [indices, depth, values] = node.inputs()?;
+    let (indices, depth) = (b.cast(indices, DType::I64)?, b.cast(depth, DType::I64)?);
+    let (depth, values) = (lists::sizes(b, depth, 1, "depth")?[0], b.reshape(values, &[Dim::fixed(2)])?);
+    let (axis, mut shape) = (node.axis_or(-1, b.rank(indices) + 1)?, b.shape(indices));
+    shape.insert(axis, depth);
+    tensor::check_rank(shape.len()).map_err(|why| node.error(why))?;
+    b.indexed(&shape, |at| {
+        let index = Expr::read(indices, [&at[..axis], &at[axis + 1..]].concat());
+        let is_hot = index.equal(at[axis]);
+        let is_hot = if node.opset >= 11 { is_hot | index.equal(at[axis] - depth) } else { is_hot };
+        is_hot.select(Expr::read(values, [Dim::ONE]), Expr::read(values, [Dim::ZERO]))
+    })
 }

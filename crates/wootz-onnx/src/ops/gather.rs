@@ -1,12 +1,12 @@
 //! The gathers. Every index is checked before it is used: at compile time if it is known by then.
 
-use wootz_graph::{Builder, Dim, Expr, Position, Result, ValueId};
+use wootz_graph::{Builder, Dim, Expr, Position, Result, Scalar, ValueId};
 
-use super::common::{from_end, moderate, shape_of_rank};
+use super::common::{from_end, moderate, replaced, shape_of_rank};
 use crate::node::Node;
 
 /// The element of `x` at `before`, then at the `computed` positions, then at `after`.
-fn read_between(x: ValueId, before: &[Dim], computed: impl IntoIterator<Item = Expr>, after: &[Dim]) -> Expr {
+pub fn read_between(x: ValueId, before: &[Dim], computed: impl IntoIterator<Item = Expr>, after: &[Dim]) -> Expr {
     let fixed = |dims: &[Dim]| dims.iter().copied().map(Position::Dim).collect::<Vec<_>>();
     Expr::read(x, [fixed(before), computed.into_iter().map(Position::Computed).collect(), fixed(after)].concat())
 }
@@ -26,22 +26,40 @@ pub fn gather(b: &mut Builder, node: &Node) -> Result<ValueId> {
         return b.view(x, &shape, |at| [&at[..axis], &[from_end(only, source[axis])], &at[rest..]].concat());
     }
     let indices = b.checked_index(indices, source[axis])?;
-    b.indexed(&shape, |at| read_between(x, &at[..axis], [Expr::read(indices, at[axis..rest].to_vec())], &at[rest..]))
+    take(b, x, axis, indices)
+}
+
+/// The slices of `x` along `axis` at `positions`, which the caller guarantees to lie inside it.
+pub fn take(b: &mut Builder, x: ValueId, axis: usize, positions: ValueId) -> Result<ValueId> {
+    let (source, picks) = (b.shape(x), b.shape(positions));
+    let (shape, rest) = ([&source[..axis], &picks, &source[axis + 1..]].concat(), axis + picks.len());
+    b.indexed(&shape, |at| read_between(x, &at[..axis], [Expr::read(positions, at[axis..rest].to_vec())], &at[rest..]))
+}
+
+/// As [`take`], but each line along `axis` has positions of its own.
+pub fn take_elements(b: &mut Builder, x: ValueId, axis: usize, positions: ValueId) -> Result<ValueId> {
+    let shape = b.shape(positions);
+    b.indexed(&shape, |at| read_between(x, &at[..axis], [Expr::read(positions, at.to_vec())], &at[axis + 1..]))
 }
 
 pub fn gather_elements(b: &mut Builder, node: &Node) -> Result<ValueId> {
     let [x, indices] = node.inputs()?;
+    let axis = node.axis_or(0, b.rank(x))?;
+    let positions = element_positions(b, x, axis, indices)?;
+    take_elements(b, x, axis, positions)
+}
+
+/// Checks `indices` that each stand for one element of `x`, and differ from its position only along `axis`.
+pub fn element_positions(b: &mut Builder, x: ValueId, axis: usize, indices: ValueId) -> Result<ValueId> {
     let (source, shape) = (b.shape(x), b.shape(indices));
-    let axis = node.axis_or(0, source.len())?;
     let what = format!("cannot index {} with {}", b.type_text(x), b.type_text(indices));
     if shape.len() != source.len() {
-        return Err(node.error(format!("{what}: the ranks must be equal")));
+        return Err(b.error(format!("{what}: the ranks must be equal")));
     }
     for other in (0..shape.len()).filter(|&other| other != axis) {
         b.require_at_least(source[other], shape[other], &format!("{what} along axis {other}"))?;
     }
-    let indices = b.checked_index(indices, source[axis])?;
-    b.indexed(&shape, |at| read_between(x, &at[..axis], [Expr::read(indices, at.to_vec())], &at[axis + 1..]))
+    b.checked_index(indices, source[axis])
 }
 
 pub fn gather_nd(b: &mut Builder, node: &Node) -> Result<ValueId> {
@@ -57,13 +75,37 @@ pub fn gather_nd(b: &mut Builder, node: &Node) -> Result<ValueId> {
     for axis in 0..batch {
         b.require_equal(source[axis], picks[axis], &what)?;
     }
-    let mut components = Vec::new();
-    for (component, &size) in (0..).zip(&source[batch..rest]) {
-        let component = b.view(indices, &picks, |at| [at, &[Dim::fixed(component)]].concat())?;
-        components.push(b.checked_index(component, size)?);
-    }
+    let components = tuple_positions(b, indices, &source[batch..rest])?;
     b.indexed(&[&picks, &source[rest..]].concat(), |at| {
         let (pick, within) = at.split_at(picks.len());
         read_between(x, &at[..batch], components.iter().map(|&component| Expr::read(component, pick.to_vec())), within)
+    })
+}
+
+/// Checks the tuples along the last axis of `indices` against `sizes`, and gives each of their components apart.
+pub fn tuple_positions(b: &mut Builder, indices: ValueId, sizes: &[Dim]) -> Result<Vec<ValueId>> {
+    let picks = &b.shape(indices)[..b.rank(indices) - 1];
+    let checked = |(component, &size): (i64, &Dim)| {
+        let component = b.view(indices, picks, |at| [at, &[Dim::fixed(component)]].concat())?;
+        b.checked_index(component, size)
+    };
+    (0..).zip(sizes).map(checked).collect()
+}
+
+pub fn reverse_sequence(b: &mut Builder, node: &Node) -> Result<ValueId> {
+    let [x, lengths] = node.inputs()?;
+    let (shape, zero) = (shape_of_rank(b, x, 2)?, Scalar::from_bits(b.dtype(x), 0));
+    let (time, batch) = match (node.int("time_axis")?.unwrap_or(0), node.int("batch_axis")?.unwrap_or(1)) {
+        (0, 1) => (0, 1),
+        (1, 0) => (1, 0),
+        _ => return Err(node.error("one of \"time_axis\" and \"batch_axis\" must be 0, and the other 1")),
+    };
+    let lengths = b.reshape(lengths, &[shape[batch]])?;
+    let fits = b.map([lengths], |[length]| !length.less(0.0) & length.less_or_equal(shape[time]))?;
+    b.require_all(fits, "each of \"sequence_lens\" must be from 0 to the size of the time axis")?;
+    b.indexed(&shape, |at| {
+        let mirrored = Expr::read(lengths, [at[batch]]) - (at[time] + 1);
+        let positions: Vec<Position> = at.iter().copied().map(Position::Dim).collect();
+        Expr::read_or(x, replaced(&positions, time, mirrored.less(0.0).select(at[time], &mirrored).into()), zero)
     })
 }

@@ -2,7 +2,8 @@
 
 use wootz_graph::{Builder, DType, Dim, Expr, Result, Scalar, ValueId};
 
-use super::common::{is_inside, moderate, only_element, same_type, shape_of_rank};
+use super::common::{is_inside, moderate, only_element, read_scalar, same_type, shape_of_rank};
+use super::lists;
 use crate::node::Node;
 
 /// Maps any position to one in `0..size`, for a positive size.
@@ -23,10 +24,13 @@ fn reflect(at: Dim, size: Dim) -> Dim {
 pub fn pad(b: &mut Builder, node: &Node) -> Result<ValueId> {
     let x = node.input(0)?;
     let (source, pads, fill) = (b.shape(x), read_pads(b, node)?, read_fill(b, node)?);
-    let shape: Vec<Dim> = source.iter().zip(&pads).map(|(&size, &(before, after))| before + size + after).collect();
+    let mut shape: Vec<Dim> = source.iter().zip(&pads).map(|(&size, &(before, after))| before + size + after).collect();
     let what = format!("cannot pad {} to {}", b.type_text(x), b.shape_text(&shape));
-    for &size in &shape {
-        b.require_at_least(size, Dim::ZERO, &what)?;
+    for (size, &old) in shape.iter_mut().zip(&source) {
+        b.require_at_least(*size, Dim::ZERO, &what)?;
+        if b.depends_on_data(*size - old) {
+            *size = b.abbreviate(*size)?;
+        }
     }
     let border = node.choice("mode", &MODES)?;
     let shifted = |at: &[Dim]| at.iter().zip(&pads).map(|(&at, &(before, _))| at - before).collect::<Vec<_>>();
@@ -41,7 +45,7 @@ pub fn pad(b: &mut Builder, node: &Node) -> Result<ValueId> {
             (index, None) => is_inside(&index, &source).select(Expr::read_or(x, index, zero), read_scalar(fill)),
         });
     };
-    let kept = |axis: usize| shape[axis] - added(pads[axis]);
+    let kept = |axis: usize| source[axis] + pads[axis].0 + pads[axis].1 - added(pads[axis]);
     for (axis, &pads) in pads.iter().enumerate() {
         b.require_at_least(kept(axis), added(pads).min(1), &format!("{what} by copying elements"))?;
     }
@@ -55,16 +59,14 @@ pub fn pad(b: &mut Builder, node: &Node) -> Result<ValueId> {
 }
 
 /// The pads before and after each axis.
-fn read_pads(b: &Builder, node: &Node) -> Result<Vec<(Dim, Dim)>> {
+fn read_pads(b: &mut Builder, node: &Node) -> Result<Vec<(Dim, Dim)>> {
     let rank = b.rank(node.input(0)?);
-    let given = node.moved_to_input(b, "pads", 11, 1)?.ok_or_else(|| node.error("\"pads\" is missing"))?;
+    let given = lists::required(b, node, "pads", 11, 1)?;
     let axes = match if node.opset >= 18 { node.known(b, 3, "\"axes\"")? } else { None } {
         Some(axes) => node.resolve_axes(b, &axes, rank)?,
         None => (0..rank).collect(),
     };
-    if given.len() != 2 * axes.len() {
-        return Err(node.error(format!("\"pads\" must have {} values, but it has {}", 2 * axes.len(), given.len())));
-    }
+    let given = lists::elements(b, given, 2 * axes.len(), "pads")?;
     let mut pads = vec![(Dim::ZERO, Dim::ZERO); rank];
     for (k, &axis) in axes.iter().enumerate() {
         pads[axis] = (moderate(b, given[k], "a pad")?, moderate(b, given[axes.len() + k], "a pad")?);
@@ -83,10 +85,6 @@ fn read_fill(b: &mut Builder, node: &Node) -> Result<ValueId> {
     }
     let fill = if node.opset < 11 { node.float_or("value", 0.0)? } else { 0.0 };
     Ok(b.scalar(Scalar::from_f64(b.dtype(x), fill)))
-}
-
-fn read_scalar(x: ValueId) -> Expr {
-    Expr::read(x, [Dim::ZERO; 0])
 }
 
 pub fn trilu(b: &mut Builder, node: &Node) -> Result<ValueId> {

@@ -2,7 +2,7 @@
 
 use wootz_graph::{Builder, DType, Expr, Reduce, Result, ValueId};
 
-use super::common::{mean_along, working_type};
+use super::common::{drop_axes, mean_along, working_type};
 use crate::node::Node;
 
 /// Reads the axes, runs `body` on the input as `working` elements, and drops the axes unless they are kept.
@@ -22,11 +22,7 @@ fn reduction(
     let x = b.cast(x, working(dtype))?;
     let result = body(b, x, &axes)?;
     let result = b.cast(result, dtype)?;
-    if node.flag_or("keepdims", true)? {
-        return Ok(result);
-    }
-    let kept = b.shape(result).into_iter().enumerate().filter(|(axis, _)| !axes.contains(axis));
-    b.reshape(result, &kept.map(|(_, size)| size).collect::<Vec<_>>())
+    if node.flag_or("keepdims", true)? { Ok(result) } else { drop_axes(b, result, &axes) }
 }
 
 /// For roots and logarithms, which ONNX allows on integers.

@@ -2,6 +2,7 @@
 
 use wootz_graph::{Builder, Dim, Result, ValueId, index};
 
+use super::lists;
 use crate::node::Node;
 use crate::tensor::check_rank;
 
@@ -19,17 +20,23 @@ pub fn size(b: &mut Builder, node: &Node) -> Result<ValueId> {
 }
 
 pub fn reshape(b: &mut Builder, node: &Node) -> Result<ValueId> {
-    let (x, mut shape) = (node.input(0)?, node.required(b, 1, "the shape")?);
+    let (x, list) = (node.input(0)?, lists::shape_input(b, node, 1)?);
+    let (mut shape, copies_zeros) = (b.elements(list, "the shape")?, !node.flag_or("allowzero", false)?);
     let (source, what) = (b.shape(x), format!("cannot reshape {} to {}", b.type_text(x), b.shape_text(&shape)));
-    if !node.flag_or("allowzero", false)? {
+    let is_open = |&axis: &usize| b.depends_on_data(shape[axis]) && !Dim::ZERO.provably_le(shape[axis]);
+    let open: Vec<usize> = (0..shape.len()).filter(is_open).collect();
+    if copies_zeros {
         // A symbolic size is taken literally even when it is 0: the exporter computed it as a size.
         for (axis, size) in shape.iter_mut().enumerate().filter(|(_, size)| **size == Dim::ZERO) {
             *size = *source.get(axis).ok_or_else(|| node.error(format!("{what}: there is no axis {axis} to copy")))?;
         }
     }
+    if b.as_dims(list).is_none() {
+        settle_sizes(b, &source, &mut shape, &open, copies_zeros, &what)?;
+    }
     if let Some(free) = shape.iter().position(|&size| size == Dim::fixed(-1)) {
         shape[free] = Dim::ONE;
-        if shape.contains(&Dim::fixed(-1)) || shape.contains(&Dim::ZERO) && node.flag_or("allowzero", false)? {
+        if shape.contains(&Dim::fixed(-1)) || shape.contains(&Dim::ZERO) && !copies_zeros {
             return Err(node.error(format!("{what}: the size that -1 stands for is ambiguous")));
         }
         // Sizes that both sides share cancel first, so that the answer is the same when one of them is 0.
@@ -43,6 +50,41 @@ pub fn reshape(b: &mut Builder, node: &Node) -> Result<ValueId> {
         shape[free] = index::volume(&whole).floor_div(index::volume(&parts));
     }
     b.reshape(x, &shape)
+}
+
+/// Gives 0 and -1 their meanings in the `open` elements of a reshape's `shape`, which come from data.
+fn settle_sizes(
+    b: &mut Builder,
+    source: &[Dim],
+    shape: &mut [Dim],
+    open: &[usize],
+    copies_zeros: bool,
+    what: &str,
+) -> Result<()> {
+    let may_infer = !shape.contains(&Dim::fixed(-1));
+    let mut is_free = vec![Dim::ZERO; shape.len()];
+    for &axis in open {
+        let (given, magnitude) = (shape[axis], shape[axis].max(-shape[axis]));
+        b.require_at_least(given, -Dim::fixed(may_infer.into()), what)?;
+        is_free[axis] = (-given).max(0).min(i64::from(may_infer));
+        shape[axis] = match source.get(axis) {
+            _ if !copies_zeros => magnitude,
+            Some(&copied) => magnitude.max(copied * (Dim::ONE - magnitude.min(1))),
+            None => {
+                b.require_at_least(magnitude, Dim::ONE, &format!("{what}, as there is no axis {axis} to copy"))?;
+                magnitude
+            }
+        };
+    }
+    let (free_count, rest): (Dim, _) = (is_free.iter().copied().sum(), index::volume(shape));
+    if may_infer {
+        b.require_at_least(rest.min(1), free_count, &format!("{what}, as the size that -1 stands for is ambiguous"))?;
+    }
+    let inferred = index::volume(source).floor_div(rest);
+    for &axis in open {
+        shape[axis] = b.abbreviate(shape[axis] + is_free[axis] * (inferred - 1))?;
+    }
+    Ok(())
 }
 
 pub fn flatten(b: &mut Builder, node: &Node) -> Result<ValueId> {
@@ -108,18 +150,18 @@ pub fn concat(b: &mut Builder, node: &Node) -> Result<ValueId> {
 }
 
 pub fn expand(b: &mut Builder, node: &Node) -> Result<ValueId> {
-    b.broadcast(node.input(0)?, &node.required(b, 1, "the shape")?)
+    let list = lists::shape_input(b, node, 1)?;
+    let shape = b.sizes(list, "a size")?;
+    b.broadcast(node.input(0)?, &shape)
 }
 
 pub fn tile(b: &mut Builder, node: &Node) -> Result<ValueId> {
-    let (x, repeats) = (node.input(0)?, node.required(b, 1, "\"repeats\"")?);
+    let (x, repeats) = (node.input(0)?, lists::required(b, node, "repeats", 1, 1)?);
+    let repeats = lists::sizes(b, repeats, b.rank(x), "repeats")?;
     let (source, what) = (b.shape(x), format!("cannot repeat {} {} times", b.type_text(x), b.shape_text(&repeats)));
     let overflows = |(size, times): (&Dim, &Dim)| size.constant_term().checked_mul(times.constant_term()).is_none();
-    if repeats.len() != source.len() || source.iter().zip(&repeats).any(overflows) {
+    if source.iter().zip(&repeats).any(overflows) {
         return Err(node.error(what));
-    }
-    for &times in &repeats {
-        b.require_at_least(times, Dim::ZERO, &what)?;
     }
     let shape: Vec<Dim> = source.iter().zip(&repeats).map(|(&size, &times)| size * times).collect();
     b.view(x, &shape, |at| at.iter().zip(&source).map(|(at, &size)| at.modulo(size)).collect())

@@ -1,42 +1,43 @@
 //! Slice and Split, as views whose indices are in range for every value of the symbols.
 
-use wootz_graph::{Builder, Dim, Result, ValueId};
+use wootz_graph::{Builder, Dim, FAR, Result, ValueId};
 
-use super::common::{from_end, is_backward, moderate, step_count};
+use super::common::{direction, from_end, moderate, step_count};
+use super::lists;
 use crate::node::Node;
 
 /// Exporters write the limits of i32 and of i64 to mean "no bound".
 const NO_BOUND: i64 = i32::MAX as i64;
-/// Longer than any axis in memory, and small enough that arithmetic on it does not wrap.
-const FAR: i64 = 1 << 56;
 
 pub fn slice(b: &mut Builder, node: &Node) -> Result<ValueId> {
     let x = node.input(0)?;
-    if node.opset >= 10 {
-        // One refusal names every input that has to be fixed.
-        let unknown: Vec<ValueId> =
-            (1..5).filter_map(|k| node.optional(k)).filter(|&v| b.as_dims(v).is_none()).collect();
-        if unknown.len() > 1 {
-            return Err(node.not_known(b, &unknown, "the range"));
+    let (starts, ends) = (lists::required(b, node, "starts", 10, 1)?, lists::required(b, node, "ends", 10, 2)?);
+    let axes = match node.moved_to_input(b, "axes", 10, 3)? {
+        Some(axes) => node.resolve_axes(b, &axes, b.rank(x))?,
+        None => {
+            let count = lists::length(b, node, starts, "without \"axes\", the length of \"starts\"")?;
+            (0..count as i64).map(|axis| node.resolve_axis(axis, b.rank(x))).collect::<Result<_>>()?
         }
-    }
-    let list = |name: &str, position| node.moved_to_input(b, name, 10, position);
-    let starts = list("starts", 1)?.ok_or_else(|| node.error("\"starts\" is missing"))?;
-    let ends = list("ends", 2)?.ok_or_else(|| node.error("\"ends\" is missing"))?;
-    let axes = list("axes", 3)?.unwrap_or_else(|| (0..starts.len() as i64).map(Dim::fixed).collect());
-    let steps = if node.opset >= 10 { list("steps", 4)? } else { None }.unwrap_or(vec![Dim::ONE; starts.len()]);
-    if [&ends, &axes, &steps].iter().any(|list| list.len() != starts.len()) {
-        return Err(node.error("\"starts\", \"ends\", \"axes\" and \"steps\" must have the same length"));
-    }
+    };
+    let steps = if node.opset >= 10 { lists::optional(b, node, "steps", 10, 4)? } else { None };
+    let is_from_data = [starts, ends].into_iter().chain(steps).any(|list| b.as_dims(list).is_none());
+    let starts = lists::elements(b, starts, axes.len(), "starts")?;
+    let ends = lists::elements(b, ends, axes.len(), "ends")?;
+    let steps = steps.map_or(Ok(vec![Dim::ONE; axes.len()]), |steps| lists::elements(b, steps, axes.len(), "steps"))?;
     let mut shape = b.shape(x);
     let mut walks = vec![(Dim::ZERO, Dim::ONE); shape.len()];
-    for (k, axis) in node.resolve_axes(b, &axes, shape.len())?.into_iter().enumerate() {
+    for (k, axis) in axes.into_iter().enumerate() {
         let size = shape[axis];
         let step = moderate(b, steps[k].as_fixed().map_or(steps[k], |step| step.clamp(-FAR, FAR).into()), "a step")?;
         let (start, end) = (bound(b, starts[k], size)?.max(0), bound(b, ends[k], size)?);
-        // The specification's other two clamps only ever apply to a slice that is empty without them.
-        let (start, end) = if is_backward(step) { (start.min(size - 1), end.max(-1)) } else { (start, end.min(size)) };
-        (shape[axis], walks[axis]) = (step_count(b, end - start, step)?, (start, step));
+        // The specification's other clamps only ever apply to a slice that is empty without them.
+        let (start, end) = match direction(step).as_fixed() {
+            Some(1) => (start, end.min(size)),
+            Some(_) => (start.min(size - 1), end.max(-1)),
+            None => (start.min(size + direction(step).min(0)), end.min(size).max(-1)),
+        };
+        let count = step_count(b, end - start, step)?;
+        (shape[axis], walks[axis]) = (if is_from_data { b.abbreviate(count)? } else { count }, (start, step));
     }
     b.view(x, &shape, |at| at.iter().zip(walks).map(|(&at, (start, step))| start + at * step).collect())
 }
@@ -66,16 +67,14 @@ pub fn split(b: &mut Builder, node: &Node) -> Result<Vec<ValueId>> {
     if parts == 0 || stated.is_some_and(|stated| stated != parts as i64) {
         return Err(node.error(format!("{what}: \"num_outputs\" must be the number of outputs, and at least 1")));
     }
-    let sizes = node.moved_to_input(b, "split", 13, 1)?.filter(|sizes| !sizes.is_empty()).unwrap_or_else(|| {
+    let given = lists::optional(b, node, "split", 13, 1)?.filter(|&sizes| b.shape(sizes) != [Dim::ZERO]);
+    let sizes = given.map(|sizes| lists::sizes(b, sizes, parts, "split")).transpose()?.unwrap_or_else(|| {
         let mut sizes = vec![size.ceil_div(parts as i64); parts];
         if stated.is_some() {
             sizes[parts - 1] = size - sizes[0] * (parts as i64 - 1);
         }
         sizes
     });
-    if sizes.len() != parts {
-        return Err(node.error(format!("{what}: \"split\" has {} sizes", sizes.len())));
-    }
     let (mut start, mut starts) = (Dim::ZERO, Vec::new());
     for &part in &sizes {
         b.require_at_least(moderate(b, part, "a size")?, Dim::ZERO, &what)?;
