@@ -3,7 +3,7 @@
 import operator
 import os
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,12 +29,13 @@ Source: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | Me
 
 @dataclass(frozen=True)
 class Options:
-    """Compiler options in one spelling: sorted by name, with the CPU resolved."""
+    """Compiler options in one spelling: sorted by name where the order means nothing, with the CPU resolved."""
 
     dims: list[tuple[str, int]]
     shapes: list[tuple[str, list[int]]]
     constants: list[tuple[str, np.dtype[Any], tuple[int, ...], bytes]]
     overridable: list[str]
+    outputs: list[str]
     target: str
     strict_math: bool
 
@@ -45,6 +46,7 @@ class Options:
         shapes: Mapping[str, Sequence[SupportsIndex]] | None,
         constants: Mapping[str, ArrayLike] | None,
         overridable: Sequence[str],
+        outputs: Sequence[str],
         target: str,
         strict_math: bool,
     ) -> Self:
@@ -53,7 +55,8 @@ class Options:
             [(name, _size(f"dims[{name!r}]", size)) for name, size in _entries("dims", dims)],
             [(name, _shape(f"shapes[{name!r}]", shape)) for name, shape in _entries("shapes", shapes)],
             [(name, array.dtype, array.shape, array.tobytes()) for name, array in arrays],
-            [overridable] if isinstance(overridable, str) else sorted(overridable),
+            sorted(_names("overridable", overridable)),
+            _names("outputs", outputs),
             _native.resolve_target(target),
             bool(strict_math),
         )
@@ -65,6 +68,13 @@ def _entries(option: str, given: Mapping[str, Any] | None) -> list[tuple[str, An
     if not isinstance(given, Mapping) or not all(isinstance(name, str) for name in given):
         raise TypeError(f"{option}: expected a dict with names as its keys, but got {given!r}")
     return sorted(given.items())
+
+
+def _names(option: str, given: Sequence[str]) -> list[str]:
+    names = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if not all(isinstance(name, str) for name in names):
+        raise TypeError(f"{option}: expected a list of names, but got {given!r}")
+    return names
 
 
 def _size(place: str, size: SupportsIndex) -> int:
@@ -132,6 +142,7 @@ def compile(
     shapes: Mapping[str, Sequence[SupportsIndex]] | None = None,
     constants: Mapping[str, ArrayLike] | None = None,
     overridable: Sequence[str] = (),
+    outputs: Sequence[str] = (),
     target: str = "native",
     strict_math: bool = False,
     threads: int | None = None,
@@ -139,10 +150,11 @@ def compile(
     """Compiles an ONNX model, given as a path, as bytes or as an `onnx.ModelProto`, and loads it.
 
     `dims` pins dynamic dimensions, and `shapes` the whole shapes of inputs. `constants` fixes the values of inputs,
-    and removes them from the signature. `overridable` keeps inputs that have an initializer in it. `target` is the CPU.
-    `strict_math` keeps subnormal numbers, and avoids algorithms that can spread an infinity. `threads` is `load`'s.
+    and removes them from the signature. `overridable` keeps inputs that have an initializer in it. `outputs` names
+    inner tensors to add to the model's outputs. `target` is the CPU. `strict_math` keeps subnormal numbers, and avoids
+    algorithms that can spread an infinity. `threads` is `load`'s.
     """
-    options = Options.of(dims, shapes, constants, overridable, target, strict_math)
+    options = Options.of(dims, shapes, constants, overridable, outputs, target, strict_math)
     with on_disk(model) as file:
         return build(file, options, threads)
 
@@ -155,11 +167,12 @@ def emit(
     shapes: Mapping[str, Sequence[SupportsIndex]] | None = None,
     constants: Mapping[str, ArrayLike] | None = None,
     overridable: Sequence[str] = (),
+    outputs: Sequence[str] = (),
     target: str = "native",
     strict_math: bool = False,
 ) -> str:
     """Compiles a model as far as `stage`, and returns that as text for people. The options are those of `compile`."""
-    options = Options.of(dims, shapes, constants, overridable, target, strict_math)
+    options = Options.of(dims, shapes, constants, overridable, outputs, target, strict_math)
     with on_disk(model) as file:
         return _native.emit(file.path, stage, options)
 

@@ -56,6 +56,7 @@ class InferenceSession:
         shapes: Mapping[str, Sequence[SupportsIndex]] | None = None,
         constants: Mapping[str, ArrayLike] | None = None,
         overridable: Sequence[str] = (),
+        outputs: Sequence[str] = (),
         target: str = "native",
         strict_math: bool = False,
         threads: int | None = None,
@@ -66,7 +67,7 @@ class InferenceSession:
             raise ValueError(f"wootz runs on the CPU, but {_PROVIDER!r} is not among the providers {providers!r}")
         if threads is None:
             threads = getattr(sess_options, "intra_op_num_threads", 0) or None
-        options = Options.of(dims, shapes, constants, overridable, target, strict_math)
+        options = Options.of(dims, shapes, constants, overridable, outputs, target, strict_math)
         with on_disk(path_or_bytes) as file:
             self.model = (cached if cache else build)(file, options, threads)
 

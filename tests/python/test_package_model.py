@@ -103,6 +103,8 @@ def test_options_are_keywords():
         ({"shapes": {"left": 3}}, TypeError, "expected a sequence"),
         ({"constants": {"left": X.astype(np.float64)}}, wootz.Error, "the given elements are f64"),
         ({"constants": {"left": "text"}}, wootz.Error, 'input "left": the type <U4'),
+        ({"outputs": ["difference"]}, wootz.Error, 'node gives "difference"'),
+        ({"outputs": 3}, TypeError, "outputs: expected a list of names"),
         ({"target": "z80"}, wootz.Error, "unknown target"),
         ({"threads": 0}, ValueError, "threads: expected 1 to"),
     ],
@@ -110,6 +112,14 @@ def test_options_are_keywords():
 def test_bad_options_are_refused(options, error, text):
     with pytest.raises(error, match=text):
         wootz.compile(models.sum_and_product(), **options)
+
+
+def test_inner_tensors_follow_the_outputs():
+    net = models.Net()
+    source = net.finish(net.Neg(net.Abs(net.Add(net.input("x", [2]), 1.0, output="raised"), output="folded"), output="y"))
+    outputs = wootz.compile(source, outputs=["raised", "folded"]).run({"x": np.float32([-4, 1])})
+    found = [(name, array.tolist()) for name, array in outputs.items()]
+    assert found == [("y", [-3, -2]), ("raised", [-3, 2]), ("folded", [3, 2])]
 
 
 def test_bad_files_are_refused(tmp_path):

@@ -17,7 +17,9 @@ pub enum Command {
     Run(Run),
     /// Time a model or a library
     Bench(Bench),
-    /// Describe a model or a library, without running anything
+    /// Compare a compiled model with the interpreter, and name the first node that differs
+    Check(Check),
+    /// Describe a model or a library, and say what keeps a model from compiling
     Inspect(Inspect),
     /// Turn a file of tensors into linked constants that can be looked up by name
     LinkParams(LinkParams),
@@ -30,7 +32,7 @@ pub struct Compile {
     /// An ONNX file
     pub model: PathBuf,
     /// Where to write the library, or the text of --emit
-    #[arg(short, long, value_name = "OUT.so", required_unless_present = "emit")]
+    #[arg(short, value_name = "OUT.so", required_unless_present = "emit")]
     pub output: Option<PathBuf>,
     /// Write one stage as text, in place of a library (to standard output, without -o)
     #[arg(long, value_name = "STAGE")]
@@ -52,7 +54,7 @@ pub struct Run {
     #[command(flatten)]
     pub call: Call,
     /// Save the outputs, under their names
-    #[arg(short, long, value_name = "OUTPUTS.npz")]
+    #[arg(short, value_name = "OUTPUTS.npz")]
     pub output: Option<PathBuf>,
 }
 
@@ -67,6 +69,18 @@ pub struct Bench {
 }
 
 #[derive(Args)]
+#[command(after_help = "Without inputs, check makes some up. --dim and --shape choose their sizes.")]
+#[command(mut_arg("subject", |model| model.index(1).value_name("MODEL").help("An ONNX file")))]
+#[command(mut_arg("inputs", |inputs| inputs.index(2)))]
+pub struct Check {
+    #[command(flatten)]
+    pub call: Call,
+    /// How far floats may differ, relative to their size [default: 0.001; 0.02 with f16; 0.1 with bf16]
+    #[arg(long, value_name = "T", value_parser = parse_tolerance)]
+    pub tolerance: Option<f64>,
+}
+
+#[derive(Args)]
 pub struct Inspect {
     /// An ONNX file, or a library compiled from one
     #[arg(value_name = "MODEL|LIBRARY")]
@@ -77,6 +91,8 @@ pub struct Inspect {
     /// Print JSON
     #[arg(long)]
     pub json: bool,
+    #[command(flatten)]
+    pub build: Build,
 }
 
 #[derive(Args)]
@@ -84,7 +100,7 @@ pub struct LinkParams {
     /// A .safetensors, .npz or TVM .params file
     pub file: PathBuf,
     /// Where to write a shared library, an object file or LLVM IR
-    #[arg(short, long, value_name = "OUT.{so,o,ll}")]
+    #[arg(short, value_name = "OUT.{so,o,ll}")]
     pub output: PathBuf,
 }
 
@@ -115,12 +131,29 @@ pub struct Build {
     /// Keep an input that has an initializer in the signature, with that as its default
     #[arg(long, value_name = "INPUT")]
     pub overridable: Vec<String>,
+    /// Make an inner tensor an output, after the model's own
+    #[arg(long = "output", value_name = "NAME")]
+    pub outputs: Vec<String>,
     /// native, x86-64, x86-64-v2, x86-64-v3 (AVX2) or x86-64-v4 (AVX-512) [default: native]
     #[arg(long, value_name = "CPU")]
     pub target: Option<String>,
     /// Keep subnormal numbers, and avoid algorithms that can spread an infinity
     #[arg(long)]
     pub strict_math: bool,
+}
+
+impl Build {
+    /// An option that is given and that only a compilation can obey. Sizes do not count, since `bench` has a use for them.
+    pub fn needs_a_model(&self) -> Option<&'static str> {
+        let options = [
+            ("--const", !self.constants.is_empty()),
+            ("--overridable", !self.overridable.is_empty()),
+            ("--output", !self.outputs.is_empty()),
+            ("--target", self.target.is_some()),
+            ("--strict-math", self.strict_math),
+        ];
+        options.into_iter().find_map(|(name, is_given)| is_given.then_some(name))
+    }
 }
 
 #[derive(Args, Default)]
@@ -147,6 +180,10 @@ fn require_name(argument: PathBuf) -> Result<PathBuf, &'static str> {
 /// Reads an empty variable as a library does.
 pub fn parse_threads(text: &str) -> Result<usize, ParseIntError> {
     if text.trim().is_empty() { Ok(0) } else { text.trim().parse() }
+}
+
+fn parse_tolerance(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|tolerance| (0.0..f64::INFINITY).contains(tolerance)).ok_or("expected a number from 0 up")
 }
 
 fn parse_size(text: &str) -> Result<usize, String> {

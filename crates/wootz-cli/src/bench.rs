@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use serde_json::json;
-use wootz::{Descriptor, Runner};
+use wootz::Runner;
 use wootz_graph::Tensor;
 
 use crate::{
@@ -27,7 +27,7 @@ pub fn bench(Bench { call, json }: &Bench) -> Result<String> {
     // Compiling a model has pinned its sizes already.
     let sizes = if loaded.compile_time.is_some() { &Sizes::default() } else { &call.build.sizes };
     let (tensors, symbols, first_run) = if sources.is_empty() {
-        find_inputs(descriptor, sizes, &mut runner)?
+        made_up::find(descriptor, sizes, |tensors| Ok(time_runs(&mut runner, tensors, 1, Duration::ZERO)?[0]))?
     } else {
         ensure!(sizes.is_empty(), "with a library, --dim and --shape size made-up inputs, but files were given");
         let tensors = inputs::bind(&descriptor.inputs, &sources)?;
@@ -61,7 +61,7 @@ pub fn bench(Bench { call, json }: &Bench) -> Result<String> {
         table.row("input", format!("{name}: {}{:?}{origin}", tensor.dtype(), tensor.shape()));
     }
     if !symbols.is_empty() {
-        table.row("sizes", format!("{} (choose with --dim or --shape)", spell(descriptor, &symbols)));
+        table.row("sizes", format!("{} (choose with --dim or --shape)", made_up::spell(descriptor, &symbols)));
     }
     table.row("threads", loaded.threads.to_string());
     if let Some(time) = loaded.compile_time {
@@ -71,31 +71,6 @@ pub fn bench(Bench { call, json }: &Bench) -> Result<String> {
     table.row("median", format!("{} ({} runs)", duration(median), times.len()));
     table.row("p99", duration(p99));
     Ok(table.into())
-}
-
-/// Returns made-up inputs that the model accepts, their symbols' values, and how long their first run took.
-fn find_inputs(
-    descriptor: &Descriptor,
-    sizes: &Sizes,
-    runner: &mut Runner<'_>,
-) -> Result<(Vec<Tensor>, Vec<usize>, Duration)> {
-    let chosen = made_up::chosen_symbols(descriptor, sizes)?;
-    let mut guesses = made_up::SIZE_CAPS.map(|cap| made_up::guess_symbols(descriptor, &chosen, cap)).to_vec();
-    guesses.dedup();
-    let mut first_refusal = None;
-    for symbols in guesses {
-        let tensors = descriptor.inputs.iter().map(|input| made_up::tensor(input, &symbols));
-        let tensors = tensors.collect::<Result<Vec<_>>>()?;
-        match time_runs(runner, &tensors, 1, Duration::ZERO) {
-            Ok(times) => return Ok((tensors, symbols, times[0])),
-            Err(error) => {
-                let tried = if symbols.is_empty() { "its own sizes".into() } else { spell(descriptor, &symbols) };
-                let advice = "give input files, or other sizes with --dim or --shape";
-                first_refusal.get_or_insert(error.context(format!("made-up inputs failed at {tried} ({advice})")));
-            }
-        }
-    }
-    Err(first_refusal.expect("there is at least one guess"))
 }
 
 fn time_runs(runner: &mut Runner<'_>, tensors: &[Tensor], fewest: usize, span: Duration) -> Result<Vec<Duration>> {
@@ -111,11 +86,6 @@ fn time_runs(runner: &mut Runner<'_>, tensors: &[Tensor], fewest: usize, span: D
 /// The least time that `percent` of the runs do not exceed.
 fn percentile(sorted: &[Duration], percent: usize) -> Duration {
     sorted[(sorted.len() * percent).div_ceil(100) - 1]
-}
-
-fn spell(descriptor: &Descriptor, symbols: &[usize]) -> String {
-    let pairs = descriptor.symbols.iter().zip(symbols).map(|(name, size)| format!("{name}={size}"));
-    pairs.collect::<Vec<_>>().join(" ")
 }
 
 fn duration(time: Duration) -> String {

@@ -1,4 +1,4 @@
-//! `wootz compile`, and the compilation that `run` and `bench` do for a model.
+//! `wootz compile`, and the compilation that the other commands do for a model.
 
 use std::{
     io::Write,
@@ -19,17 +19,17 @@ pub fn compile(Compile { model, output, emit, build }: &Compile) -> Result<Strin
     ensure!(!subject::is_library(model)?, "{} is native code, not an ONNX model", model.display());
     let read = files_read(model, build)?;
     let destination = output.as_deref().map(|path| Destination::new(path, &read)).transpose()?;
+    let options = options(model, build)?;
     let stage = match emit {
         Some(Emit::Graph) => Stage::Graph,
         Some(Emit::Kernels) => Stage::Kernels,
         Some(Emit::Llvm) => Stage::Llvm,
         Some(Emit::Asm) => Stage::Assembly,
         None => {
-            build_library(model, output.as_ref().expect("the grammar requires -o without --emit"), build)?;
+            build_library(model, output.as_ref().expect("the grammar requires -o without --emit"), &options)?;
             return Ok(String::new());
         }
     };
-    let options = options(model, build)?;
     let text = with_progress(|progress| {
         progress("compiling");
         wootz::emit(model, stage, &options)
@@ -39,9 +39,8 @@ pub fn compile(Compile { model, output, emit, build }: &Compile) -> Result<Strin
     Ok(String::new())
 }
 
-pub fn build_library(model: &Path, output: &Path, build: &Build) -> Result<()> {
-    let options = options(model, build)?;
-    Ok(with_progress(|progress| wootz::compile_with_progress(model, output, &options, progress))?)
+pub fn build_library(model: &Path, output: &Path, options: &Options) -> Result<()> {
+    Ok(with_progress(|progress| wootz::compile_with_progress(model, output, options, progress))?)
 }
 
 /// The files that no output may replace.
@@ -50,7 +49,7 @@ pub fn files_read(model: &Path, build: &Build) -> Result<Vec<PathBuf>> {
     Ok(wootz::output::model_files(model).into_iter().chain(constants).collect())
 }
 
-fn options(model: &Path, build: &Build) -> Result<Options> {
+pub fn options(model: &Path, build: &Build) -> Result<Options> {
     let mut options = Options::new().strict_math(build.strict_math);
     if let Some(cpu) = &build.target {
         options = options.target(cpu);
@@ -62,6 +61,7 @@ fn options(model: &Path, build: &Build) -> Result<Options> {
         options = options.shape(input, shape);
     }
     options = build.overridable.iter().fold(options, Options::overridable);
+    options = build.outputs.iter().fold(options, Options::output);
     let declared = if build.constants.is_empty() { Vec::new() } else { wootz_onnx::survey(model)?.inputs };
     for source in Source::parse_all(&build.constants)? {
         let unnamed = || format!("--const {0}: name its input, as in INPUT={0}", source.path.display());

@@ -1,26 +1,47 @@
-//! `wootz inspect`. It only reads: a model is not compiled, and a library is not loaded.
+//! `wootz inspect`. A model goes through every stage that can refuse it, but nothing is written, loaded or run.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, path::Path};
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
-use wootz::{Descriptor, Dimension, TensorInfo, WeightInfo};
-use wootz_onnx::{Declared, DeclaredDim, Survey, Unsupported};
+use wootz::{Descriptor, Dimension, Options, Stage, TensorInfo, WeightInfo};
+use wootz_onnx::{Declared, DeclaredDim, ModelFile, Survey, Unsupported};
 
-use crate::{arguments::Inspect, subject, summary::short, terminal::Table};
+use crate::{
+    arguments::Inspect,
+    compile, subject,
+    summary::short,
+    terminal::{Table, with_progress},
+};
 
-pub fn inspect(Inspect { subject, weights, json }: &Inspect) -> Result<String> {
+pub fn inspect(Inspect { subject, weights, json, build }: &Inspect) -> Result<String> {
     Ok(if subject::is_library(subject)? {
+        subject::refuse_options(subject, build)?;
+        subject::refuse_sizes(subject, &build.sizes)?;
         let descriptor = wootz::read_descriptor(subject)?;
         if *json { format!("{:#}\n", library_json(&descriptor)) } else { library_text(&descriptor, *weights) }
     } else {
         ensure!(!weights, "--weights lists what a library stores, so compile {} first", subject.display());
-        let survey = wootz_onnx::survey(subject)?;
-        if *json { format!("{:#}\n", model_json(&survey)) } else { model_text(&survey) }
+        let (model, options) = (ModelFile::open(subject)?, compile::options(subject, build)?);
+        let (survey, obstacles) = (model.survey(&options.for_import()?), obstacles(subject, &model, &options)?);
+        if *json { format!("{:#}\n", model_json(&survey, &obstacles)) } else { model_text(&survey, &obstacles) }
     })
 }
 
-fn model_text(model: &Survey) -> String {
+/// All that keeps the importer from taking `model`, or else the first refusal of a later stage.
+fn obstacles(path: &Path, model: &ModelFile, options: &Options) -> Result<Vec<String>> {
+    with_progress(|progress| {
+        progress("reading the model");
+        let mut obstacles: Vec<_> = model.obstacles(&options.for_import()?).iter().map(ToString::to_string).collect();
+        if obstacles.is_empty() {
+            progress("generating kernels");
+            obstacles.extend(wootz::emit(path, Stage::Kernels, options).err().map(|error| error.to_string()));
+        }
+        Ok(obstacles)
+    })
+}
+
+fn model_text(model: &Survey, obstacles: &[String]) -> String {
     let mut table = Table::default();
     let opsets: Vec<_> = model.opsets.iter().map(|(domain, version)| format!("{domain} {version}")).collect();
     let producer = if model.producer.is_empty() { String::new() } else { format!("; from {}", model.producer) };
@@ -31,19 +52,16 @@ fn model_text(model: &Survey) -> String {
     table.row("weights", weights_text(model.weight_count, model.weight_bytes));
     let operators: Vec<_> = model.operators.iter().map(|(name, count)| format!("{name} {count}")).collect();
     table.row("operators", operators.join(", "));
-
-    let mut groups = BTreeMap::<_, Vec<_>>::new();
-    for Unsupported { node, op_type, opset, reason, .. } in &model.unsupported {
-        groups.entry((op_type, opset, reason)).or_default().push(node);
-    }
-    for ((op_type, opset, reason), nodes) in groups {
-        let others = if nodes.len() > 1 { format!(" and {} more", nodes.len() - 1) } else { String::new() };
-        table.row("unsupported", format!("{op_type} (opset {opset}), {reason}: node {:?}{others}", nodes[0]));
+    table.row("compiles", if obstacles.is_empty() { "yes" } else { "no" }.into());
+    for obstacle in obstacles {
+        for (number, line) in obstacle.lines().enumerate() {
+            table.row(if number == 0 { "obstacle" } else { "" }, line.into());
+        }
     }
     table.into()
 }
 
-fn model_json(model: &Survey) -> Value {
+fn model_json(model: &Survey, obstacles: &[String]) -> Value {
     let size = |dimension: &DeclaredDim| match dimension {
         DeclaredDim::Fixed(size) => json!(size),
         DeclaredDim::Named(name) => json!(name),
@@ -62,6 +80,8 @@ fn model_json(model: &Survey) -> Value {
         "producer": model.producer,
         "opsets": Value::from_iter(model.opsets.clone()),
         "operators": Value::from_iter(model.operators.clone()),
+        "compiles": obstacles.is_empty(),
+        "obstacles": obstacles,
         "unsupported": Value::from_iter(model.unsupported.iter().map(unsupported)),
     })
 }

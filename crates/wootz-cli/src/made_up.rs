@@ -1,4 +1,4 @@
-//! Makes up inputs to time a model on.
+//! Makes up inputs to time or check a model on.
 //!
 //! A signature says nothing of which sizes and values a model accepts, so these are guesses from shapes and names.
 //! The same signature always gets the same inputs.
@@ -10,10 +10,40 @@ use wootz_graph::{Scalar, Tensor};
 use crate::{arguments::Sizes, inputs::quoted};
 
 /// Caps on a guessed size, to try in turn: a model may have a short table of positions, or need equal sizes.
-pub const SIZE_CAPS: [usize; 3] = [usize::MAX, 16, 1];
+const SIZE_CAPS: [usize; 3] = [usize::MAX, 16, 1];
+
+/// Returns the first made-up inputs that `attempt` accepts, their symbols' values, and what it returned.
+pub fn find<T>(
+    descriptor: &Descriptor,
+    sizes: &Sizes,
+    mut attempt: impl FnMut(&[Tensor]) -> Result<T>,
+) -> Result<(Vec<Tensor>, Vec<usize>, T)> {
+    let chosen = chosen_symbols(descriptor, sizes)?;
+    let mut guesses = SIZE_CAPS.map(|cap| guess_symbols(descriptor, &chosen, cap)).to_vec();
+    guesses.dedup();
+    let mut first_refusal = None;
+    for symbols in guesses {
+        let tensors = descriptor.inputs.iter().map(|input| tensor(input, &symbols)).collect::<Result<Vec<_>>>()?;
+        match attempt(&tensors) {
+            Ok(outcome) => return Ok((tensors, symbols, outcome)),
+            Err(error) => {
+                let tried = if symbols.is_empty() { "its own sizes".into() } else { spell(descriptor, &symbols) };
+                let advice = "give input files, or other sizes with --dim or --shape";
+                first_refusal.get_or_insert(error.context(format!("made-up inputs failed at {tried} ({advice})")));
+            }
+        }
+    }
+    Err(first_refusal.expect("there is at least one guess"))
+}
+
+/// Such as `batch=1 length=128`.
+pub fn spell(descriptor: &Descriptor, symbols: &[usize]) -> String {
+    let pairs = descriptor.symbols.iter().zip(symbols).map(|(name, size)| format!("{name}={size}"));
+    pairs.collect::<Vec<_>>().join(" ")
+}
 
 /// The value that `sizes` gives each of the library's symbols, if any.
-pub fn chosen_symbols(descriptor: &Descriptor, sizes: &Sizes) -> Result<Vec<Option<usize>>> {
+fn chosen_symbols(descriptor: &Descriptor, sizes: &Sizes) -> Result<Vec<Option<usize>>> {
     let Descriptor { symbols, inputs, .. } = descriptor;
     let mut chosen = vec![None; symbols.len()];
     let mut choose = |symbol: usize, size: usize| {
@@ -42,7 +72,7 @@ pub fn chosen_symbols(descriptor: &Descriptor, sizes: &Sizes) -> Result<Vec<Opti
 }
 
 /// A value for every symbol: the chosen one, or a guess of at most `cap`.
-pub fn guess_symbols(descriptor: &Descriptor, chosen: &[Option<usize>], cap: usize) -> Vec<usize> {
+fn guess_symbols(descriptor: &Descriptor, chosen: &[Option<usize>], cap: usize) -> Vec<usize> {
     let guess = |symbol: usize| {
         let axis_in = |input: &TensorInfo| input.shape.iter().position(|size| *size == Dimension::Symbol(symbol));
         let place = descriptor.inputs.iter().find_map(|input| Some((axis_in(input)?, input.shape.len())));
@@ -59,7 +89,7 @@ pub fn guess_symbols(descriptor: &Descriptor, chosen: &[Option<usize>], cap: usi
 }
 
 /// Floats are spread over 0 to 1. Integers are 0, which is safe as an index, but masks and lengths are 1.
-pub fn tensor(input: &TensorInfo, symbols: &[usize]) -> Result<Tensor> {
+fn tensor(input: &TensorInfo, symbols: &[usize]) -> Result<Tensor> {
     let size = |dimension: &Dimension| match *dimension {
         Dimension::Fixed(size) => size as usize,
         Dimension::Symbol(symbol) => symbols[symbol],

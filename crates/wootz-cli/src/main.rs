@@ -1,10 +1,13 @@
 //! The `wootz` command.
 //!
-//! It ends with status 0 when done, 1 when it refuses, with a message on standard error, and 2 on wrong usage.
+//! It ends with status 0 when done, 1 when it refuses or `check` finds a difference, with a message on standard error,
+//! and 2 on wrong usage.
 
 mod arguments;
 mod bench;
+mod check;
 mod compile;
+mod difference;
 mod files;
 mod inputs;
 mod inspect;
@@ -26,6 +29,7 @@ fn main() -> ExitCode {
         Command::Compile(arguments) => compile::compile(&arguments),
         Command::Run(arguments) => run::run(&arguments),
         Command::Bench(arguments) => bench::bench(&arguments),
+        Command::Check(arguments) => check::check(&arguments),
         Command::Inspect(arguments) => inspect::inspect(&arguments),
         Command::Serve(arguments) => serve::serve(arguments),
         Command::LinkParams(arguments) => link_params::link_params(&arguments),

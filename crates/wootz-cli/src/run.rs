@@ -1,17 +1,13 @@
 //! `wootz run`.
 
 use anyhow::{Result, ensure};
-use wootz::output::Destination;
+use wootz::{Library, output::Destination};
 use wootz_graph::Tensor;
 
 use crate::{arguments::Run, compile, files, inputs, subject, summary::summarise};
 
 pub fn run(Run { call, output }: &Run) -> Result<String> {
-    ensure!(
-        call.build.sizes.is_empty() || !subject::is_library(&call.subject)?,
-        "{} is already compiled, so --dim and --shape cannot apply",
-        call.subject.display()
-    );
+    subject::refuse_sizes(&call.subject, &call.build.sizes)?;
     let sources = inputs::Source::parse_all(&call.inputs)?;
     let destination = output.as_deref().map(|path| {
         let format = files::Format::of(path).ok().filter(|&format| format != files::Format::Npz);
@@ -24,14 +20,17 @@ pub fn run(Run { call, output }: &Run) -> Result<String> {
 
     let library = subject::load(call)?.library;
     let inputs = inputs::bind(&library.descriptor().inputs, &sources)?;
-    let results = library.run(&inputs::borrow(&inputs))?;
-    let mut outputs = Vec::new();
-    for (info, result) in library.descriptor().outputs.iter().zip(results) {
-        outputs
-            .push((info.name.as_str(), Tensor::new(result.dtype(), result.shape().into(), result.bytes().to_vec())?));
-    }
+    let names = library.descriptor().outputs.iter().map(|info| info.name.as_str());
+    let outputs: Vec<_> = names.zip(outputs(&library, &inputs)?).collect();
     if let Some(destination) = destination {
         destination.replace(|file| files::write_npz(file, &outputs))?;
     }
     Ok(outputs.iter().map(|(name, tensor)| summarise(name, tensor)).collect())
+}
+
+/// Runs `library` once.
+pub fn outputs(library: &Library, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+    let owned =
+        |result: wootz::Tensor| Ok(Tensor::new(result.dtype(), result.shape().into(), result.bytes().to_vec())?);
+    library.run(&inputs::borrow(inputs))?.into_iter().map(owned).collect()
 }

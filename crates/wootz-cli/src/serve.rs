@@ -6,7 +6,7 @@ use std::{
     path::PathBuf,
 };
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
 use clap::Args;
 use wootz_serve::{Event, Server, Settings};
 
@@ -61,11 +61,7 @@ pub fn serve(arguments: Serve) -> Result<String> {
     for Source { name, path } in sources {
         let name = name.unwrap_or_else(|| path.file_stem().unwrap_or_default().to_string_lossy().into());
         server.check_name(&name).map_err(|error| anyhow!("{error}; choose a name with NAME={}", path.display()))?;
-        ensure!(
-            call.build.sizes.is_empty() || !subject::is_library(&path)?,
-            "{} is already compiled, so --dim and --shape cannot apply",
-            path.display()
-        );
+        subject::refuse_sizes(&path, &call.build.sizes)?;
         call.subject = path;
         server.add(&name, subject::load(&call).with_context(|| format!("model {name:?}"))?.library)?;
         names.push(name);

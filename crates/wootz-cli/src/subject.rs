@@ -9,10 +9,13 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, ensure};
-use wootz::Library;
+use anyhow::{Context, Result, bail, ensure};
+use wootz::{Library, Options};
 
-use crate::{arguments::Call, compile};
+use crate::{
+    arguments::{Build, Call, Sizes},
+    compile,
+};
 
 pub fn is_library(path: &Path) -> Result<bool> {
     let start = || {
@@ -39,18 +42,34 @@ pub struct Loaded {
 pub fn load(call: &Call) -> Result<Loaded> {
     let Call { subject, build, .. } = call;
     if is_library(subject)? {
-        ensure!(
-            build.constants.is_empty() && build.overridable.is_empty() && build.target.is_none() && !build.strict_math,
-            "{} is already compiled, so --const, --overridable, --target and --strict-math cannot apply",
-            subject.display()
-        );
+        refuse_options(subject, build)?;
         return open(subject, call.threads, None);
     }
+    compile_and_load(subject, &compile::options(subject, build)?, call.threads)
+}
+
+/// Refuses the options of `build`, other than sizes, since `library` is compiled already.
+pub fn refuse_options(library: &Path, build: &Build) -> Result<()> {
+    let Some(option) = build.needs_a_model() else { return Ok(()) };
+    bail!("{} is already compiled, so {option} cannot apply", library.display())
+}
+
+/// Refuses `--dim` and `--shape` if `subject` is a library.
+pub fn refuse_sizes(subject: &Path, sizes: &Sizes) -> Result<()> {
+    ensure!(
+        sizes.is_empty() || !is_library(subject)?,
+        "{} is already compiled, so --dim and --shape cannot apply",
+        subject.display()
+    );
+    Ok(())
+}
+
+pub fn compile_and_load(model: &Path, options: &Options, threads: usize) -> Result<Loaded> {
     // A loaded library outlives its file, so nothing is left behind if the run is interrupted.
     let folder = tempfile::tempdir().context("cannot make a temporary folder")?;
     let (path, start) = (folder.path().join("model.so"), Instant::now());
-    compile::build_library(subject, &path, build)?;
-    open(&path, call.threads, Some(start.elapsed()))
+    compile::build_library(model, &path, options)?;
+    open(&path, threads, Some(start.elapsed()))
 }
 
 fn open(path: &Path, threads: usize, compile_time: Option<Duration>) -> Result<Loaded> {

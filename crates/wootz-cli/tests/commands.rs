@@ -162,6 +162,7 @@ fn bad_inputs_are_refused_by_name() {
         ("far.pb gain.pb", &["ids", "1000000"]),
         ("ids.pb gain.pb --dim batch=1", &["already compiled"]),
         ("ids.pb gain.pb --strict-math", &["already compiled"]),
+        ("ids.pb gain.pb --output picked", &["already compiled", "--output"]),
     ] {
         desk.refuses(&format!("run model.so {inputs} -o out.npz"), words);
     }
@@ -179,7 +180,7 @@ fn unreadable_models_and_libraries_are_refused() {
         fs::write(desk.path(&format!("cut-{whole}")), &bytes[..bytes.len() / 2]).unwrap();
     }
     for subject in ["absent", "empty", "page", "folder", "cut-model.onnx", "cut-model.so"] {
-        for command in ["compile -o out.so", "run", "bench", "inspect"] {
+        for command in ["compile -o out.so", "run", "bench", "check", "inspect"] {
             desk.refuses(&format!("{command} {subject}"), &[subject]);
         }
     }
@@ -237,7 +238,9 @@ fn wrong_usage_ends_with_status_2() {
         "compile model.onnx -o out.so --dim batch=-1",
         "compile model.onnx -o out.so --shape ids=1,2",
         "compile model.onnx -o out.so --const gain.pb",
+        "compile model.onnx --output out.so",
         "bench model.onnx --threads many",
+        "check model.onnx --tolerance nan",
     ] {
         let [stdout, stderr] = desk.ends(2, line);
         assert!(stdout.is_empty() && !stderr.is_empty(), "wootz {line}");
@@ -325,4 +328,69 @@ fn bench_finds_a_size_that_the_model_accepts() {
         ["batch=1 length=16", "first result", "median", "p99"].iter().all(|word| report.contains(word)),
         "{report}"
     );
+}
+
+#[test]
+fn an_inner_tensor_becomes_an_output() {
+    let desk = Desk::new();
+    let report = desk.done("run model.onnx ids.pb gain.pb --output picked");
+    assert!(report.starts_with(&format!("{RESULT}picked: f32[1, 2]\n  values   3 1\n")), "{report}");
+    desk.refuses("compile model.onnx -o model.so --output plucked", &["--output plucked"]);
+}
+
+#[test]
+fn inspect_lists_every_obstacle() {
+    let desk = Desk::compiled();
+    assert!(desk.done("inspect model.onnx").ends_with("compiles      yes\n"));
+    let report = desk.json("inspect model.onnx --json");
+    assert_eq!((&report["compiles"], &report["obstacles"]), (&json!(true), &json!([])));
+    desk.refuses("inspect model.so --dim batch=1", &["already compiled"]);
+
+    let shapeless = lookup().input("loose", DType::F32, "").output("loose");
+    let mut model = shapeless.clone().node("Frobnicate", "y", "a", []).node("Add", "ids, gain", "b", []).output("a, b");
+    let mut shapeless = shapeless;
+    for (model, name) in [(&mut model, "odd.onnx"), (&mut shapeless, "shapeless.onnx")] {
+        model.graph.input[2].r#type.as_mut().unwrap().tensor_type.as_mut().unwrap().shape = None;
+        model.save(&desk.path(name));
+    }
+    let (report, text) = (desk.json("inspect odd.onnx --json"), desk.done("inspect odd.onnx"));
+    let obstacles = report["obstacles"].as_array().unwrap();
+    assert!(report["compiles"] == false && obstacles.len() == 3 && text.contains("compiles      no\n"), "{text}");
+    for (obstacle, words) in obstacles.iter().zip(["Frobnicate", "--shape loose=", "node \"b\" (Add"]) {
+        assert!(obstacle.as_str().unwrap().contains(words) && text.contains(words), "{text}");
+    }
+    assert_eq!(desk.json("inspect shapeless.onnx --json")["compiles"], false);
+    assert_eq!(desk.json("inspect shapeless.onnx --shape loose=3 --json")["compiles"], true);
+}
+
+#[test]
+fn check_takes_inputs_or_makes_them_up() {
+    let desk = Desk::compiled();
+    let agrees = "agrees        with the interpreter, to a tolerance of 0.001\n";
+    assert_eq!(
+        desk.done("check model.onnx ids.pb gain.pb"),
+        format!("output        y: f32[1, 2], relative error 0\n{agrees}")
+    );
+    let report = desk.done("check model.onnx --dim length=5");
+    assert!(report.contains("ids: i64[1, 5], made up") && report.ends_with(agrees), "{report}");
+    save_tensor(&desk.path("far.pb"), "", &i64s(&[1, 2], &[0, 1_000_000]));
+    desk.refuses("check model.onnx far.pb gain.pb", &["1000000"]);
+    desk.refuses("check model.so", &["needs the ONNX model"]);
+}
+
+#[test]
+fn check_names_the_node_that_flushes_a_subnormal_number() {
+    let desk = Desk::new();
+    let model = Model::new(17).input("x", DType::F32, "n").node("Abs", "x", "size", []);
+    let model = model.node("Mul", "size, size", "square", []).node("Sqrt", "square", "y", []);
+    model.output("y").save(&desk.path("tiny.onnx"));
+    save_tensor(&desk.path("x.pb"), "", &f32s(&[2], &[0.0, -1e-20]));
+    let words = [
+        "output \"y\": f32[2] differs in 1 of 2 elements; at [1] it is 0.0",
+        "the first node that differs is \"square\" (Mul)",
+        "the interpreter gives 1e-40",
+    ];
+    desk.refuses("check tiny.onnx x.pb", &words);
+    assert!(desk.done("check tiny.onnx x.pb --strict-math").contains("agrees"));
+    assert!(desk.done("check tiny.onnx x.pb --tolerance 1").contains("agrees"));
 }

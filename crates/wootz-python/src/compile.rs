@@ -15,6 +15,7 @@ pub struct Options<'py> {
     /// Each is a name, a type, a shape and row-major bytes.
     constants: Vec<(String, Bound<'py, numpy::PyArrayDescr>, Vec<usize>, PyBackedBytes)>,
     overridable: Vec<String>,
+    outputs: Vec<String>,
     target: String,
     strict_math: bool,
 }
@@ -34,6 +35,7 @@ impl Options<'_> {
             let dtype = arrays::element_type(&descr).ok_or_else(unsupported)?;
             options = options.constant(input, TensorRef { dtype, shape: &shape, bytes: &bytes });
         }
+        options = self.outputs.into_iter().fold(options, wootz::Options::output);
         Ok(self.overridable.into_iter().fold(options, wootz::Options::overridable))
     }
 }

@@ -26,8 +26,8 @@
 //! - An `Expr` argument also takes a bool, an integer, a float, an `IterVar` or a `Tensor` of rank 0.
 //! - A `dtype` argument takes a data type, or a name such as `f32` or `float32`.
 //! - `element` is called once, with one `IterVar` for each axis, and returns an `Expr` or what converts to one.
-//! - `options` is None, or a map with any of `target: str`, `strict_math: bool`, `dims: map<str, int>` and
-//!   `shapes: map<str, array<int>>`.
+//! - `options` is None, or a map with any of `target: str`, `strict_math: bool`, `dims: map<str, int>`,
+//!   `shapes: map<str, array<int>>` and `outputs: array<str>`. The last three take effect in `wootz.import`.
 //! - The operations of `wootz.te.apply` are `neg abs not sqrt exp log tanh erf sin cos floor ceil round`, with one
 //!   operand; `add sub mul div floor_div mod pow min max and or xor eq ne lt le gt ge`, with two; and `select`.
 //!
@@ -104,7 +104,8 @@ fn options(settings: Settings) -> Result<Options> {
                 let shapes = value.get::<Map<String, Vec<usize>>>()?;
                 Ok(shapes.iter().fold(options, |all, (input, shape)| all.shape(input, &shape)))
             }
-            _ => Err(Error::value_error("the options are target, strict_math, dims and shapes")),
+            "outputs" => Ok(value.get::<Vec<String>>()?.into_iter().fold(options, Options::output)),
+            _ => Err(Error::value_error("the options are target, strict_math, dims, shapes and outputs")),
         };
         set().map_err(|error: Error| error.context(format_args!("option {name:?}")))
     })

@@ -14,6 +14,7 @@ pub struct Options {
     shapes: Vec<(String, Vec<usize>)>,
     constants: Vec<(String, wootz_graph::Result<Tensor>)>,
     overridable: Vec<String>,
+    outputs: Vec<String>,
     target: Option<String>,
     strict_math: bool,
 }
@@ -48,6 +49,12 @@ impl Options {
         self
     }
 
+    /// Makes the tensor `name` of the main graph an output, after the model's own and any given earlier.
+    pub fn output(mut self, name: impl Into<String>) -> Self {
+        self.outputs.push(name.into());
+        self
+    }
+
     /// Chooses the CPU: `native`, `x86-64`, `x86-64-v2`, `x86-64-v3` or `x86-64-v4`.
     pub fn target(mut self, cpu: impl Into<String>) -> Self {
         self.target = Some(cpu.into());
@@ -64,7 +71,8 @@ impl Options {
         Target::named(self.target.as_deref().unwrap_or("native")).map_err(Error::new)
     }
 
-    pub(crate) fn for_import(&self) -> Result<ImportOptions, Error> {
+    #[doc(hidden)] // Shared with the command line; not a stable interface.
+    pub fn for_import(&self) -> Result<ImportOptions, Error> {
         let constants = self.constants.iter().map(|(name, value)| match value {
             Ok(value) => Ok((name.clone(), value.clone())),
             Err(why) => Err(Error::new(format_args!("the value of input {name:?}: {why}"))),
@@ -74,13 +82,17 @@ impl Options {
             shapes: self.shapes.clone(),
             overridable: self.overridable.clone(),
             constants: constants.collect::<Result<_, _>>()?,
-            outputs: Vec::new(),
+            outputs: self.outputs.clone(),
             custom: Some(&crate::custom::Registered),
         })
     }
 
     pub(crate) fn fixes_inputs(&self) -> bool {
         !(self.dims.is_empty() && self.shapes.is_empty() && self.constants.is_empty())
+    }
+
+    pub(crate) fn adds_outputs(&self) -> bool {
+        !self.outputs.is_empty()
     }
 
     pub(crate) fn for_kernels(&self) -> wootz_kernel::Options {

@@ -43,5 +43,8 @@ pub fn build(inputs: &[Tensor], outputs: &[Tensor], options: &Options) -> Result
     if options.fixes_inputs() {
         return Err(Error::value_error("only a model's inputs can be fixed by options: write the sizes themselves"));
     }
+    if options.adds_outputs() {
+        return Err(Error::value_error("only a model's outputs can be added by options: list the tensors themselves"));
+    }
     pipeline::function(lower::graph(inputs, outputs).map_err(Error::value_error)?, options)
 }

@@ -69,6 +69,11 @@ fn the_stages_chain() -> ffi::Result<()> {
     let function: Function = call!("build", graph, ())?.get()?;
     assert_eq!(elements::<f32>(call_packed!(function, vector(&[-1f32, 2.0]))), [0.0, 2.0]);
 
+    let wider = call!("import", model, option("outputs", list([&"x".into()]).into())?)?;
+    call!("compile", wider, library, ())?;
+    let outputs = wootz::read_descriptor(&library).unwrap().outputs;
+    assert_eq!(Vec::from_iter(outputs.iter().map(|output| &output.name)), ["y", "x"]);
+
     assert_contains(&failure(call!("compile", graph, model, ())), "would overwrite the source");
     assert_contains(&failure(call!("build", graph, option("fast", true.into())?)), "option \"fast\": the options are");
     Ok(())
