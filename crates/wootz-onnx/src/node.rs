@@ -197,29 +197,14 @@ impl<'a> Node<'a> {
 
     /// The refusal of `values` that are needed at compile time, with the options that would fix them.
     pub fn not_known(&self, b: &Builder, values: &[ValueId], what: &str) -> Error {
-        let graph = b.graph();
-        let (mut reached, mut pending): (HashSet<ValueId>, _) = (values.iter().copied().collect(), values.to_vec());
-        while let Some(next) = pending.pop() {
-            pending.extend(graph[next].operands.iter().filter(|&&operand| reached.insert(operand)));
-        }
-        let inputs = graph.inputs.iter().filter(|input| reached.contains(&input.value));
-        let mut options: Vec<String> = inputs.map(|input| format!("--const {}=FILE", input.name)).collect();
-        if options.is_empty() {
-            options = graph.symbols.iter().map(|symbol| format!("--dim {}=N", symbol.name)).collect();
-        }
-        let advice = if options.is_empty() { String::new() } else { format!("; fix it with {}", options.join(" ")) };
-        self.error(format!("{what} must be known at compile time{advice}"))
+        self.error(format!("{what} must be known at compile time{}", b.advice(values, &[])))
     }
 
     /// The value of `dim`, on which a rank or the choice of an axis depends.
     pub fn fixed(&self, b: &Builder, dim: Dim, what: &str) -> Result<i64> {
         dim.as_fixed().ok_or_else(|| {
-            let option = |&symbol: &u32| format!("--dim {}=N", b.graph().symbols[symbol as usize].name);
-            let (text, options) = (b.graph().dim_text(dim), dim.symbols().iter().map(option).collect::<Vec<_>>());
-            self.error(format!(
-                "{what} must be known at compile time, but is {text}; fix it with {}",
-                options.join(" ")
-            ))
+            let (text, advice) = (b.graph().dim_text(dim), b.advice(&[], &[dim]));
+            self.error(format!("{what} must be known at compile time, but is {text}{advice}"))
         })
     }
 

@@ -1,9 +1,10 @@
 //! Operators that move elements, and those that make them from sizes.
 
 use wootz_graph::DType::{F32, I32, I64};
+use wootz_graph::Tensor;
 use wootz_onnx::testing::{self, Model, f32s, float, i64s, int, ints, string, tensor, to, value};
 
-use crate::{counting, floats, list, op, run, show};
+use crate::{Case, counting, floats, list, op, run, show};
 
 #[test]
 fn shapes_and_sizes() {
@@ -126,6 +127,7 @@ fn pads() {
         ("wrap", [1, -1], "f32[3] 2 1 2"),
     ] {
         op("Pad", 19, [string("mode", mode)]).on(x.clone()).with(list(&pads)).gives(expected);
+        op("Pad", 19, [string("mode", mode)]).on(x.clone()).on(list(&pads)).gives(expected);
     }
     op("Pad", 10, [ints("pads", &[0, 1]), float("value", 7.0)]).on(x).gives("f32[4] 1 2 3 7");
     let case = op("Pad", 18, []).on(counting(&[2, 1])).with(list(&[1, 0])).on(f32s(&[], &[9.0]));
@@ -168,4 +170,68 @@ fn shape_arithmetic_vanishes_and_serves_every_size() {
     assert_eq!(run(&graph, &[counting(&[2, 1, 2])]), "f32[2, 2, 1] 0 1 2 3");
     assert_eq!(run(&graph, &[counting(&[3, 0, 2])]), "f32[3, 2, 0]");
     assert_eq!(run(&graph, &[counting(&[0, 3, 2])]), "f32[0, 2, 3]");
+}
+
+#[test]
+fn reshape_gives_data_its_special_meanings() {
+    let reshape = |allow_zero, source: &[usize], shape: &[i64]| {
+        op("Reshape", 14, [int("allowzero", allow_zero)]).on(counting(source)).on(list(shape)).fixed()
+    };
+    assert_eq!(reshape(0, &[2, 3], &[3, 2]), "f32[3, 2] 0 1 2 3 4 5");
+    assert_eq!(reshape(0, &[2, 3], &[-1, 0, 2]), "f32[1, 3, 2] 0 1 2 3 4 5");
+    assert_eq!(reshape(0, &[0, 3], &[-1, 1, 2]), "f32[0, 1, 2]");
+    assert_eq!(reshape(1, &[2, 0], &[0, 5]), "f32[0, 5]");
+    assert!(reshape(0, &[2, 3], &[-1, -1]).contains("ambiguous"));
+    assert!(reshape(1, &[2, 0], &[0, -1]).contains("ambiguous"));
+    assert!(reshape(0, &[2, 3], &[-2, 3]).contains("found -2, but at least -1 is needed"));
+    assert!(reshape(0, &[0], &[0, 0]).contains("no axis 1 to copy"));
+    assert!(reshape(0, &[2, 3], &[4, -1]).contains("they are 6 and 4"));
+
+    let model = Model::new(17).input("x", F32, "n, 3").input("rows", I64, "1").weight("free", &list(&[-1]));
+    let model = model.node("Concat", "rows, free", "shape", [int("axis", 0)]).node("Reshape", "x, shape", "y", []);
+    let graph = model.output("y").import().unwrap();
+    assert_eq!(run(&graph, &[counting(&[2, 3]), list(&[0])]), "f32[2, 3] 0 1 2 3 4 5");
+    assert_eq!(run(&graph, &[counting(&[2, 3]), list(&[6])]), "f32[6, 1] 0 1 2 3 4 5");
+    assert!(run(&graph, &[counting(&[2, 3]), list(&[-1])]).contains("found -1, but at least 0 is needed"));
+}
+
+#[test]
+fn slice_clamps_bounds_and_steps_from_data() {
+    let model = Model::new(17).input("x", F32, "n").input("start", I64, "1").input("end", I64, "1");
+    let model = model.input("step", I64, "1").node("Slice", "x, start, end, , step", "y", []);
+    let graph = model.output("y").import().unwrap();
+    let slice = |size, [start, end, step]: [i64; 3]| {
+        run(&graph, &[counting(&[size]), list(&[start]), list(&[end]), list(&[step])])
+    };
+    let bounds = [i64::MIN, -5, -1, 0, 2, 4, i64::MAX];
+    for (start, end) in bounds.into_iter().flat_map(|start| bounds.map(|end| (start, end))) {
+        for step in [i64::MIN, -2, -1, 1, 3, i64::MAX] {
+            for size in [0, 4] {
+                assert_eq!(slice(size, [start, end, step]), sliced(size, [start, end, step]), "{start} {end} {step}");
+            }
+        }
+    }
+    assert!(slice(4, [0, 2, 0]).contains("cannot move by a step of that length"));
+}
+
+#[test]
+fn sizes_from_data() {
+    assert_eq!(op("Expand", 13, []).on(counting(&[2, 1])).on(list(&[1, 2])).fixed(), "f32[2, 2] 0 0 1 1");
+    assert_eq!(op("ConstantOfShape", 9, []).on(list(&[2, 1])).fixed(), "f32[2, 1] 0 0");
+    assert!(op("ConstantOfShape", 9, []).on(list(&[-1])).fixed().contains("a size cannot be negative"));
+    op("Tile", 13, []).on(counting(&[1, 2])).on(list(&[1, 2])).gives("f32[1, 4] 0 1 0 1");
+    op("Split", 13, []).on(counting(&[3])).on(list(&[1, 2])).outputs(2).gives("f32[1] 0; f32[2] 1 2");
+    assert!(op("Split", 13, []).on(counting(&[3])).on(list(&[2, 2])).outputs(2).fixed().contains("are 4 and 3"));
+}
+
+#[test]
+fn ranges_from_data() {
+    let range = |values: [Tensor; 3]| values.into_iter().fold(op("Range", 11, []), Case::on);
+    let whole = |values: [i64; 3]| range(values.map(|value| i64s(&[], &[value])));
+    whole([5, 0, -2]).gives("i64[3] 5 3 1");
+    whole([5, 0, 2]).gives("i64[0]");
+    whole([i64::MIN, i64::MAX, i64::MAX]).gives(&format!("i64[3] {} -1 {}", i64::MIN, i64::MAX - 1));
+    assert!(whole([0, 1, 0]).fixed().ends_with("a range needs a step other than 0"));
+    range([1.0, 0.1, -0.25].map(|value| f32s(&[], &[value]))).gives("f32[4] 1 0.75 0.5 0.25");
+    assert!(range([0.0, f32::NAN, 1.0].map(|value| f32s(&[], &[value]))).fixed().contains("finite ends"));
 }

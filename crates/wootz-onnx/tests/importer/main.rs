@@ -9,6 +9,7 @@ mod options;
 mod random;
 mod recurrent;
 mod refusals;
+mod searching;
 mod spectral;
 mod windows;
 

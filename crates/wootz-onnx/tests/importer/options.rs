@@ -96,14 +96,12 @@ fn an_input_of_unknown_rank_needs_a_shape() {
 
 #[test]
 fn a_constant_resolves_the_refusal_that_names_it() {
-    let model = Model::new(17).input("x", F32, "n").input("half", I64, "2").node("Add", "half, half", "target", []);
-    let model = model.node("Reshape", "x, target", "y", []).output("y");
-    expect![[
-        r#"node "y" (Reshape, opset 17): the shape must be known at compile time; fix it with --const half=FILE"#
-    ]]
-    .assert_eq(&signature(&model, ImportOptions::default()));
-    let graph = model.import_with(&options(&[], &[], &[("half", list(&[1, 1]))])).unwrap();
-    assert_eq!(run(&graph, &[counting(&[4])]), "f32[2, 2] 0 1 2 3");
+    let model = Model::new(17).input("x", F32, "n").input("half", I64, "1").node("Add", "half, half", "axes", []);
+    let model = model.node("Unsqueeze", "x, axes", "y", []).output("y");
+    expect![[r#"node "y" (Unsqueeze, opset 17): "axes" must be known at compile time; fix it with --const half=FILE"#]]
+        .assert_eq(&signature(&model, ImportOptions::default()));
+    let graph = model.import_with(&options(&[], &[], &[("half", list(&[-1]))])).unwrap();
+    assert_eq!(run(&graph, &[counting(&[4])]), "f32[1, 4] 0 1 2 3");
 }
 
 #[test]

@@ -125,14 +125,14 @@ fn wrong_nodes_say_what_was_found_and_what_was_needed() {
 fn what_must_be_known_names_the_options_that_fix_it() {
     let x = counting(&[1, 2]);
     let cases = [
-        op("Slice", 13, []).on(x.clone()).on(list(&[0])).on(list(&[1])),
-        op("Pad", 13, []).on(x.clone()).on(list(&[0; 4])),
+        op("Slice", 13, []).on(x.clone()).on(list(&[0])).on(list(&[1])).on(list(&[0])),
+        op("Reshape", 13, []).on(x.clone()).on(list(&[2])),
         op("Squeeze", 13, []).on(x.clone()),
         op("GatherND", 13, []).on(x.clone()).on(list(&[0])),
     ];
     expect![[r#"
-        node "y0" (Slice, opset 13): the range must be known at compile time; fix it with --const x1=FILE --const x2=FILE
-        node "y0" (Pad, opset 13): "pads" must be known at compile time; fix it with --const x1=FILE
+        node "y0" (Slice, opset 13): "axes" must be known at compile time; fix it with --const x3=FILE
+        node "y0" (Reshape, opset 13): the length of the shape must be known at compile time, but is x1_dim0; fix it with --dim x1_dim0=N
         node "y0" (Squeeze, opset 13): without "axes", each size must be known at compile time, but is x0_dim0; fix it with --dim x0_dim0=N
         node "y0" (GatherND, opset 13): the length of an index must be known at compile time, but is x1_dim0; fix it with --dim x1_dim0=N"#]].assert_eq(&cases.map(|case| case.dynamic()).join("\n"));
 }
