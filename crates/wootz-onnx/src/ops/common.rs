@@ -31,6 +31,23 @@ pub fn shape_of_rank(b: &Builder, x: ValueId, least: usize) -> Result<Vec<Dim>> 
     Ok(b.shape(x))
 }
 
+/// The shape of `x`, which the model calls `name` and which must have `N` axes.
+pub fn sizes_of<const N: usize>(b: &Builder, x: ValueId, name: &str) -> Result<[Dim; N]> {
+    b.shape(x).try_into().map_err(|_| b.error(format!("{name} must have rank {N}, but it is {}", b.type_text(x))))
+}
+
+/// `x`, which the model calls `name` and whose sizes must equal those of `shape`, with those very sizes.
+pub fn with_shape(b: &mut Builder, x: ValueId, shape: &[Dim], name: &str) -> Result<ValueId> {
+    let what = format!("{name} must have the shape {}, but it is {}", b.shape_text(shape), b.type_text(x));
+    if b.rank(x) != shape.len() {
+        return Err(b.error(what));
+    }
+    for (own, &size) in b.shape(x).into_iter().zip(shape) {
+        b.require_equal(own, size, &what)?;
+    }
+    b.view(x, shape, <[Dim]>::to_vec)
+}
+
 /// `x` as exactly `shape`: what ONNX calls unidirectional broadcasting.
 pub fn broadcast_to(b: &mut Builder, x: ValueId, shape: &[Dim]) -> Result<ValueId> {
     let (source, what) = (b.shape(x), format!("cannot broadcast {} to {}", b.type_text(x), b.shape_text(shape)));

@@ -3,9 +3,9 @@
 //! Invariant: each is one contraction, with the weights second and 16-bit floats widened to f32.
 //! Biases and factors follow as maps. The kernel crate's register tile relies on these forms.
 
-use wootz_graph::{Access, Builder, DType, Dim, Expr, Result, ValueId, index};
+use wootz_graph::{Access, Builder, DType, Dim, Expr, Position, Reduce, Result, ValueId, index};
 
-use super::common::{broadcast_to, same_type, shape_of_rank, widen};
+use super::common::{broadcast_to, same_type, shape_of_rank, sizes_of, widen, with_shape, working_type};
 use crate::node::Node;
 
 pub fn matmul(b: &mut Builder, node: &Node) -> Result<ValueId> {
@@ -38,6 +38,44 @@ pub fn gemm(b: &mut Builder, node: &Node) -> Result<ValueId> {
     if let Some(bias) = bias.filter(|_| beta != 0.0) {
         let bias = broadcast_to(b, bias, &b.shape(y))?;
         y = b.map([y, bias], |[y, bias]| y.cast(wide) + scaled(bias, beta))?;
+    }
+    b.cast(y, dtype)
+}
+
+pub fn fused_matmul(b: &mut Builder, node: &Node) -> Result<ValueId> {
+    let mut operands: [ValueId; 2] = node.inputs()?;
+    let dtype = same_type(b, operands[0], [operands[1]])?;
+    for (operand, name) in operands.iter_mut().zip(["transBatchA", "transBatchB"]) {
+        if node.flag_or(name, false)? {
+            // The first axis moves to just before the last.
+            let last = shape_of_rank(b, *operand, 3)?.len() - 1;
+            *operand = b.transpose(*operand, &(1..last).chain([0, last]).collect::<Vec<_>>())?;
+        }
+    }
+    let y = product(b, operands, [node.flag_or("transA", false)?, node.flag_or("transB", false)?])?;
+    let alpha = node.float_or("alpha", 1.0)?;
+    b.map([y], |[y]| if alpha == 1.0 { y } else { y * alpha }.cast(dtype))
+}
+
+/// Each row chooses its matrices when the model runs, so this alone is a plain reduction.
+pub fn grouped_matmul(b: &mut Builder, node: &Node) -> Result<ValueId> {
+    let ([x, weights, choices], bias) = (node.inputs()?, node.optional(3));
+    let dtype = same_type(b, x, [weights].into_iter().chain(bias))?;
+    let weights = if node.flag_or("transB", false)? { b.transpose(weights, &[0, 2, 1])? } else { weights };
+    let ([groups, inner, columns], [rows, picks]) =
+        (sizes_of(b, weights, "weights")?, sizes_of(b, choices, "group_indices")?);
+    let (x, choices) = (with_shape(b, x, &[rows, inner], "input")?, b.checked_index(choices, groups)?);
+    let (shape, wide) = ([rows, picks, columns], working_type(dtype));
+    let group = |at: &[Dim]| Position::from(Expr::read(choices, [at[0], at[1]]));
+    let mut y = b.indexed_reduce(&shape, Reduce::Sum, &[inner], |at, summed| {
+        let weight = Expr::read(weights, [group(at), summed[0].into(), at[2].into()]);
+        Expr::read(x, [at[0], summed[0]]).cast(wide) * weight.cast(wide)
+    })?;
+    if let Some(bias) = bias {
+        let bias = with_shape(b, bias, &[groups, columns], "bias")?;
+        y = b.indexed(&shape, |at| {
+            Expr::read(y, at.to_vec()) + Expr::read(bias, [group(at), at[2].into()]).cast(wide)
+        })?;
     }
     b.cast(y, dtype)
 }

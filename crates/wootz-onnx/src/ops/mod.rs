@@ -5,6 +5,8 @@
 //! value of the symbols that passes the checks which it recorded.
 
 mod activation;
+mod attention;
+mod causal_conv;
 mod common;
 mod constant;
 mod conv;
@@ -14,6 +16,7 @@ mod cumulative;
 mod determinant;
 #[cfg(test)]
 mod docs;
+mod einsum;
 mod elementwise;
 mod fft;
 mod gates;
@@ -23,6 +26,7 @@ mod loss;
 mod matmul;
 mod normalize;
 mod normalize_image;
+mod normalize_sum;
 mod optional;
 mod pad;
 mod phase;
