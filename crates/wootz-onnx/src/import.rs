@@ -89,7 +89,7 @@ fn build(context: &Context) -> Result<(Graph, Vec<InnerTensor>)> {
     let mut scope = Scope::new(Site::main(context), graph, inputs, None)?;
     let steps = order::needed(&graph.node, names.iter().copied());
     let steps = order::sorted(&steps)?;
-    scope.run(&mut b, &steps)?;
+    scope.run(&mut b, &steps, &names)?;
     for (position, name) in names.into_iter().enumerate().filter(|(_, name)| !refused.contains(name)) {
         let reader =
             if position < graph.output.len() { "the model's outputs".into() } else { format!("--output {name}") };

@@ -6,18 +6,22 @@
 //! Files are mapped, not read, and a graph's weights point into them. They must not be changed
 //! while the graph, or a tensor from [`read_tensor`], is alive.
 
+mod carry;
 mod custom;
 mod declared;
 mod file;
+mod fork;
 mod function;
 mod import;
 mod inputs;
 mod node;
 mod ops;
 mod order;
+mod packed;
 mod proto;
 mod reach;
 mod scope;
+mod sequence;
 mod sparse;
 mod survey;
 mod tensor;

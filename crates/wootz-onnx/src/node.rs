@@ -66,7 +66,6 @@ impl<'a> Node<'a> {
             let why = match input {
                 None | Some(Value::Tensor(_)) => continue,
                 Some(Value::Optional(_)) => "is optional, so it must be read with OptionalGetElement".into(),
-                #[allow(unreachable_patterns)]
                 Some(other) => format!("must be a tensor, but it is {}", other.text(b)),
             };
             return Err(self.error(format!("input {name:?} {why}")));
@@ -122,6 +121,11 @@ impl<'a> Node<'a> {
         Ok(CustomNode { domain: domain(&self.proto.domain), op_type: &self.proto.op_type, inputs, attributes })
     }
 
+    /// The number of inputs, omitted ones included.
+    pub fn input_count(&self) -> usize {
+        self.inputs.len()
+    }
+
     /// The number of outputs, omitted ones included.
     pub fn output_count(&self) -> usize {
         self.proto.output.len()
@@ -141,6 +145,11 @@ impl<'a> Node<'a> {
     /// An input of any kind that must be there.
     pub fn value(&self, position: usize) -> Result<&Value> {
         self.optional_value(position).ok_or_else(|| self.error(format!("input {position} is missing")))
+    }
+
+    /// Every input from `first` on, of any kind.
+    pub fn values_from(&self, first: usize) -> Result<Vec<Value>> {
+        (first..self.inputs.len()).map(|position| self.value(position).cloned()).collect()
     }
 
     /// A tensor that may be omitted. Any other kind of input counts as not asked for.
@@ -203,8 +212,12 @@ impl<'a> Node<'a> {
     /// The value of `dim`, on which a rank or the choice of an axis depends.
     pub fn fixed(&self, b: &Builder, dim: Dim, what: &str) -> Result<i64> {
         dim.as_fixed().ok_or_else(|| {
-            let (text, advice) = (b.graph().dim_text(dim), b.advice(&[], &[dim]));
-            self.error(format!("{what} must be known at compile time, but is {text}{advice}"))
+            let found = if b.depends_on_data(dim) {
+                "depends on data".into()
+            } else {
+                format!("is {}", b.graph().dim_text(dim))
+            };
+            self.error(format!("{what} must be known at compile time, but {found}{}", b.advice(&[], &[dim])))
         })
     }
 
@@ -302,7 +315,11 @@ impl<'a> Node<'a> {
         sparse::load(proto, self.site.context).map(Some).map_err(|why| self.error(why))
     }
 
-    #[allow(dead_code)]
+    /// A graph that must be there.
+    pub fn body(&self, name: &str) -> Result<Subgraph<'_>> {
+        self.graph(name)?.ok_or_else(|| self.missing(name))
+    }
+
     pub fn graph(&self, name: &str) -> Result<Option<Subgraph<'_>>> {
         let Some(attribute) = self.attribute(name, AttributeType::Graph)? else { return Ok(None) };
         let proto = attribute.g.as_ref().ok_or_else(|| self.missing(name))?;

@@ -17,7 +17,7 @@ pub struct Step<'a> {
 }
 
 impl<'a> Step<'a> {
-    fn reads(&self) -> impl Iterator<Item = &'a str> {
+    pub fn reads(&self) -> impl Iterator<Item = &'a str> {
         let inputs = self.node.input.iter().map(String::as_str).filter(|name| !name.is_empty());
         inputs.chain(self.captures.iter().copied())
     }

@@ -14,7 +14,7 @@ use crate::node::{self, Node};
 use crate::order::{self, Step};
 use crate::proto::{FunctionProto, GraphProto, SparseTensorProto, TensorProto};
 use crate::value::Value;
-use crate::{ImportOptions, sparse, tensor};
+use crate::{ImportOptions, fork, sparse, tensor};
 
 /// A name's value, `None` for an input that a function's caller omits, or why it has no value.
 /// The failure is kept, so that it stops only what reads the name.
@@ -87,13 +87,14 @@ impl<'a> Site<'a> {
     }
 }
 
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 enum Weight<'a> {
     Dense(&'a TensorProto),
     Sparse(&'a SparseTensorProto),
 }
 
 /// The names that are defined so far.
+#[derive(Clone)]
 pub struct Scope<'a> {
     site: Site<'a>,
     values: HashMap<&'a str, Binding>,
@@ -146,21 +147,40 @@ impl<'a> Scope<'a> {
         binding
     }
 
-    /// Builds `steps`, which are in running order.
-    pub fn run(&mut self, b: &mut Builder, steps: &[&Step<'a>]) -> Result<()> {
-        let context = self.site.context;
-        for step in steps {
-            let earlier = context.failures.borrow().len();
-            match self.add(b, step) {
-                // What failed in a nested graph was not needed after all.
-                Ok(()) => context.failures.borrow_mut().truncate(earlier),
-                Err(failure) => {
-                    context.tolerate(&failure)?;
-                    self.values.extend(step.node.output.iter().map(|name| (&name[..], Err(failure.clone()))));
-                }
-            }
+    /// Gives `name` a value, in place of any that it has.
+    pub fn define(&mut self, name: &'a str, value: Value) {
+        self.values.insert(name, Ok(Some(value)));
+    }
+
+    /// Builds `steps`, which are in running order, for the sake of `outputs`.
+    pub fn run(&mut self, b: &mut Builder, mut steps: &[&Step<'a>], outputs: &[&'a str]) -> Result<()> {
+        while let Some(step) = steps.first() {
+            let built = self.advance(b, steps, outputs, fork::MAX_DEPTH).or_else(|failure| {
+                self.site.context.tolerate(&failure)?;
+                self.values.extend(step.node.output.iter().map(|name| (&name[..], Err(failure.clone()))));
+                Ok::<_, Error>(1)
+            })?;
+            steps = &steps[built..];
         }
         Ok(())
+    }
+
+    /// Builds the first of `steps`, and any that have to be built with it. Returns how many.
+    pub fn advance(
+        &mut self,
+        b: &mut Builder,
+        steps: &[&Step<'a>],
+        outputs: &[&'a str],
+        forks: usize,
+    ) -> Result<usize> {
+        let failures = &self.site.context.failures;
+        let earlier = failures.borrow().len();
+        let added = self.add(b, steps[0]);
+        let own = failures.borrow().len();
+        let built = added.map(|()| 1).or_else(|failure| fork::build(self, b, steps, outputs, forks).ok_or(failure));
+        // After a success, what failed in a nested graph was not needed.
+        failures.borrow_mut().truncate(if built.is_ok() { earlier } else { own });
+        built
     }
 
     /// Builds the nodes of `graph` that `names` need, and returns their values.
@@ -172,7 +192,7 @@ impl<'a> Scope<'a> {
             return Err(function::too_large());
         }
         let reader = format!("an output{}", self.site.description);
-        self.run(b, &order::sorted(&steps).map_err(|why| Error(format!("{reader}: {why}")))?)?;
+        self.run(b, &order::sorted(&steps).map_err(|why| Error(format!("{reader}: {why}")))?, names)?;
         let omitted = |name| Error(format!("{reader}: {name:?} is an input that the caller omits"));
         names.iter().map(|&name| self.binding(b, name, &reader)?.ok_or_else(|| omitted(name))).collect()
     }
@@ -219,7 +239,6 @@ pub struct Subgraph<'a> {
     captured: &'a HashMap<&'a str, Binding>,
 }
 
-#[allow(dead_code)]
 impl<'a> Subgraph<'a> {
     pub fn new(
         proto: &'a GraphProto,
@@ -233,6 +252,11 @@ impl<'a> Subgraph<'a> {
     /// Builds the graph on `inputs`, and returns its outputs, which must be tensors.
     pub fn apply(&self, b: &mut Builder, inputs: &[ValueId]) -> Result<Vec<ValueId>> {
         let outputs = self.apply_values(b, inputs.iter().copied().map(Value::Tensor).collect())?;
+        self.tensors(b, &outputs)
+    }
+
+    /// Some of the graph's outputs, which must be tensors.
+    pub fn tensors(&self, b: &Builder, outputs: &[Value]) -> Result<Vec<ValueId>> {
         let refusal = |value: &Value| b.error(format!("{:?} must give tensors, not {}", self.name, value.text(b)));
         outputs.iter().map(|value| value.as_tensor().ok_or_else(|| refusal(value))).collect()
     }

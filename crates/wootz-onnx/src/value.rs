@@ -1,10 +1,13 @@
 //! What a name in a model stands for. Only tensors reach the graph: the other kinds are made of them.
 
-use wootz_graph::{Builder, ValueId};
+use wootz_graph::{Builder, DType, Scalar, ValueId};
+
+use crate::sequence::Sequence;
 
 #[derive(Clone)]
 pub enum Value {
     Tensor(ValueId),
+    Sequence(Sequence),
     Optional(Box<Optional>),
 }
 
@@ -15,6 +18,11 @@ pub struct Optional {
     pub present: ValueId,
     /// Meaningless in a run in which `present` is false, and `None` if that is every run.
     pub content: Option<Value>,
+}
+
+/// A constant bool of rank 0.
+pub fn truth(b: &mut Builder, value: bool) -> ValueId {
+    b.scalar(Scalar::from_i128(DType::Bool, value.into()))
 }
 
 impl Value {
@@ -30,6 +38,7 @@ impl Value {
     pub fn text(&self, b: &Builder) -> String {
         match self {
             Value::Tensor(value) => b.type_text(*value),
+            Value::Sequence(_) => "a sequence".into(),
             Value::Optional(_) => "an optional".into(),
         }
     }

@@ -32,8 +32,7 @@ impl Builder {
                     (None, None) => unreachable!("a block has failed"),
                 };
                 // Exporters leave in branches for shapes that this model never has.
-                let is_true = self.measure(condition)?[0];
-                self.check_zero(is_true - i64::from(taken), failure);
+                self.require_outcome(condition, taken, failure)?;
                 return build(self, taken);
             }
         };
@@ -72,6 +71,22 @@ impl Builder {
         let op = Op::Branch(Box::new(Branch { blocks, results, binds }));
         let mut computed = self.push_call(op, [&[condition], &captured[..]].concat())?.into_iter();
         Ok(shared.into_iter().filter_map(|shared| shared.or_else(|| computed.next())).collect())
+    }
+
+    /// Fails with `failure` each run in which the bool `condition` is false.
+    pub fn require_true(&mut self, condition: ValueId, failure: Error) -> Result<()> {
+        let condition = self.condition(condition)?;
+        self.require_outcome(condition, true, failure)
+    }
+
+    fn require_outcome(&mut self, condition: ValueId, outcome: bool, failure: Error) -> Result<()> {
+        let difference = self.measure(condition)?[0] - i64::from(outcome);
+        match difference.as_fixed() {
+            Some(0) => {}
+            Some(_) => return Err(self.certain_failure(failure)),
+            None => self.check_zero(difference, failure),
+        }
+        Ok(())
     }
 
     /// `x` as a bool of rank 0.

@@ -65,17 +65,22 @@ impl Builder {
             let iteration = body(self, counter, &states);
             self.counters.pop();
             self.relabel(&mark);
-            let seen = match iteration {
-                Ok(iteration) => match self.changes(&states, &iteration.next, &changes, is_first)? {
-                    seen if seen != changes => seen,
-                    _ => {
-                        let carried = (0..states.len()).map(|k| changes[k].value.then_some(states[k])).collect();
-                        return self.close(Body { mark, binds, limit, proceed, initial, carried }, iteration);
-                    }
-                },
+            let compared =
+                |iteration: Iteration| Ok((self.changes(&states, &iteration.next, &changes, is_first)?, iteration));
+            let seen = match iteration.and_then(compared) {
+                Ok((seen, _)) if seen != changes => seen,
+                Ok((_, iteration)) => {
+                    let carried = (0..states.len()).map(|k| changes[k].value.then_some(states[k])).collect();
+                    return self.close(Body { mark, binds, limit, proceed, initial, carried }, iteration);
+                }
                 // What cannot be done to the first sizes may be something that the first iteration skips.
-                Err(_) if is_first && self.certain.take().is_some() && changes != loosest => loosest.clone(),
-                Err(error) => return Err(error),
+                Err(error) if is_first && self.certain.as_ref() == Some(&error.0) && changes != loosest => {
+                    loosest.clone()
+                }
+                Err(error) => {
+                    self.discard(mark);
+                    return Err(error);
+                }
             };
             (changes, is_first) = (seen, false);
             self.discard(mark);
@@ -127,12 +132,9 @@ impl Builder {
         let mut states = Vec::new();
         for ((&initial, &input), &next) in initial.iter().zip(&carried).zip(&iteration.next) {
             let Some(input) = input else { continue };
-            let (node, varies) = (&self.graph[next], |size: &Dim| mark.postdates(*size));
-            let appends = node.op == Op::Concat(0) && node.operands[0] == input;
-            let (carry, output) = match node.operands.clone() {
-                parts if appends && !node.ty.shape[1..].iter().any(varies) => {
-                    (Carry::Append, self.concat(&parts[1..], 0)?)
-                }
+            let is_steady = !self.shape(next).into_iter().skip(1).any(|size| mark.postdates(size));
+            let (carry, output) = match self.appended(input, next) {
+                Some(parts) if is_steady => (Carry::Append, self.concat(&parts, 0)?),
                 _ => (Carry::Replace, next),
             };
             states.push(State { initial: Initial::Value(initial), carry, output });
@@ -171,10 +173,24 @@ impl Builder {
             |(&initial, input): (&ValueId, &Option<ValueId>)| input.and_then(|_| finals.next()).unwrap_or(initial);
         let mut values: Vec<ValueId> = initial.iter().zip(&carried).map(last).collect();
         for (state, shape) in stacks {
+            // The body's own checks are not made if there is no iteration.
+            for &size in &shape {
+                self.require_at_least(size, Dim::ZERO, "the body's results would have a negative size")?;
+            }
             let shape = [&[count], &shape[..]].concat();
             values.push(self.view(results[state], &shape, |_| reshape(&[volume(&shape)], &shape))?);
         }
         Ok(values)
+    }
+
+    /// The parts that are joined to the end of `state`, along axis 0, if that is what makes `next`.
+    fn appended(&self, state: ValueId, mut next: ValueId) -> Option<Vec<ValueId>> {
+        let mut parts = Vec::new();
+        while self.graph[next].op == Op::Concat(0) {
+            let operands = &self.graph[next].operands;
+            (next, parts) = (operands[0], [&operands[1..], &parts].concat());
+        }
+        (next == state && !parts.is_empty()).then_some(parts)
     }
 
     /// Adds the states that gather the elements of `value`. Returns the one that has them, and their shape.

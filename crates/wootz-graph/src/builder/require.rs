@@ -61,8 +61,8 @@ impl Builder {
         Ok(())
     }
 
-    /// Notes that `error` is one that every run would meet.
-    pub(super) fn certain_failure(&mut self, error: Error) -> Error {
+    /// Notes that `error` is one that every run would meet. In a branch, it then fails only the runs that take it.
+    pub fn certain_failure(&mut self, error: Error) -> Error {
         self.certain = Some(error.0.clone());
         error
     }
