@@ -138,6 +138,13 @@ impl<'a> Reader<'a> {
             load(self.tensor, first, step, run.len, lanes);
             return Ok(());
         }
+        if let Some(outside) = self.outside
+            && self.is_outside(run)
+        {
+            lanes.clear();
+            lanes.resize(run.len, outside.bits());
+            return Ok(());
+        }
         let mut offsets = vec![Some(0); run.len];
         for (axis, position) in self.index.iter_mut().enumerate() {
             let positions = match position {
@@ -162,6 +169,29 @@ impl<'a> Reader<'a> {
         lanes.clear();
         lanes.extend(offsets.into_iter().map(|offset| offset.map_or(outside, |at| self.tensor.get(at).bits())));
         Ok(())
+    }
+
+    /// The sum of the products of the f32 elements that two readers find, if both runs are lines inside their tensors.
+    /// A real model spends nearly all its time here, so no lanes are made.
+    pub(super) fn dot([left, right]: &mut [Reader; 2], run: &mut Run) -> Option<f64> {
+        let ((mut at, step), (mut other_at, other_step)) = (left.line_inside(run)?, right.line_inside(run)?);
+        let (elements, others) = (left.tensor.bytes().as_chunks().0, right.tensor.bytes().as_chunks().0);
+        let mut total = 0.0;
+        for _ in 0..run.len {
+            total += f64::from(f32::from_le_bytes(elements[at])) * f64::from(f32::from_le_bytes(others[other_at]));
+            (at, other_at) = (at.wrapping_add_signed(step), other_at.wrapping_add_signed(other_step));
+        }
+        Some(total)
+    }
+
+    /// Whether the run stays at one position outside some axis, as it does in the padding of a convolution.
+    fn is_outside(&mut self, run: &mut Run) -> bool {
+        self.index.iter_mut().zip(self.tensor.shape()).any(|(position, &size)| match position {
+            Position::Walk(walk) => {
+                walk.line(run).is_some_and(|(first, step)| step == 0 && first as u64 >= size as u64)
+            }
+            Position::Register(_) => false,
+        })
     }
 
     /// The first offset and the step, if the run is a straight line with both ends inside the tensor.

@@ -109,6 +109,15 @@ fn contraction(
     });
     let mut factors = [Vec::new(), Vec::new()];
     result.reduced(Reduce::Sum, space, &places, |run, lanes| {
+        let has_one_place = run.place(&places).1 == 0;
+        if dtype == DType::F32
+            && has_one_place
+            && let Some(total) = Reader::dot(&mut readers, run)
+        {
+            lanes.clear();
+            lanes.push(total.to_bits());
+            return Ok(());
+        }
         for (reader, factor) in readers.iter_mut().zip(&mut factors) {
             reader.read(run, &[], lanes)?;
             widen(dtype, lanes, factor);
