@@ -28,10 +28,7 @@ pub struct Options {
 
 /// Generates the code and weights that compute `graph` on `target`.
 pub fn lower(graph: &Graph, target: &Target, options: &Options) -> Result<Program, Error> {
-    let mut plan = plan::fuse(graph);
-    plan::lay_out(&mut plan, options);
-    let kernels = plan::group(&mut plan, target);
-    let program = emit::program(graph, &plan, &kernels, target, options);
+    let program = emit::program(graph, &plan::make(graph, target, options), target, options);
     for function in &program.functions {
         function.verify().map_err(|why| Error(format!("internal error in generated code: {why}")))?;
     }

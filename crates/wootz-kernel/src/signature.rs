@@ -6,6 +6,8 @@ use wootz_graph::{Absence, DType, Dim, Graph, Op, Port, Type};
 pub struct Signature {
     /// The names of the symbols.
     pub symbols: Vec<String>,
+    /// How many of the first symbols the inputs' shapes give. The rest depend on data.
+    pub given: usize,
     /// Each dimension is a constant or one symbol.
     pub inputs: Vec<Argument>,
     /// Dimensions are any functions of the symbols.
@@ -64,6 +66,7 @@ impl Signature {
         };
         Signature {
             symbols: graph.symbols.iter().map(|symbol| symbol.name.clone()).collect(),
+            given: graph.symbols.partition_point(|symbol| !symbol.from_data),
             inputs: graph.inputs.iter().enumerate().map(input).collect(),
             outputs: graph.outputs.iter().map(output).collect(),
         }

@@ -61,7 +61,7 @@ fn describe(program: &Program) -> Descriptor {
     let signature = &program.signature;
     let dimension = |&dim: &Dim| match (dim.as_fixed(), dim.as_atom()) {
         (Some(size), _) => Dimension::Fixed(size as u64),
-        (_, Some(Atom::Symbol(id))) => Dimension::Symbol(id as usize),
+        (_, Some(Atom::Symbol(id))) if (id as usize) < signature.given => Dimension::Symbol(id as usize),
         _ => Dimension::Computed(signature.dim_text(dim)),
     };
     let port = |argument: &Argument| TensorInfo {
@@ -93,7 +93,7 @@ fn describe(program: &Program) -> Descriptor {
     Descriptor {
         target: program.target.cpu.into(),
         strict_math: program.options.strict_math,
-        symbols: signature.symbols.clone(),
+        symbols: signature.symbols[..signature.given].into(),
         inputs,
         outputs: signature.outputs.iter().map(port).collect(),
         weights: lookup::distinguish(program.weights.iter().map(weight).collect()),

@@ -6,7 +6,8 @@
 use crate::{call::Call, failure::Result, generated::spaced, memory::Memory};
 use core::ptr;
 
-/// A buffer that can grow. Generated code keeps its own on the stack, where they start as zeros.
+/// A buffer that can grow. Generated code keeps its own on the stack, where they start as zeros or as a part of
+/// the workspace.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Reservation {
@@ -18,7 +19,7 @@ impl Reservation {
     pub const NONE: Self = Self { start: ptr::null_mut(), capacity: 0 };
 
     /// # Safety
-    /// The reservation is zeros, or as this function left it during the same call.
+    /// The reservation is zeros, or describes memory that lasts as long as the call and is aligned to 64 bytes.
     pub unsafe fn fit(&mut self, memory: &Memory<'_>, bytes: usize, keep: usize) -> Result<*mut u8> {
         if self.start.is_null() || bytes > self.capacity {
             let capacity = grown(self.capacity, bytes);
@@ -41,7 +42,7 @@ fn grown(capacity: usize, bytes: usize) -> usize {
 /// failure.
 #[cfg_attr(wootz_library, unsafe(no_mangle))]
 unsafe extern "C" fn wootz_reserve(call: &Call<'_>, reservation: &mut Reservation, bytes: i64, keep: i64) -> *mut u8 {
-    // SAFETY: generated code writes only zeros to a reservation.
+    // SAFETY: generated code starts a reservation as zeros, or with a slot of its workspace.
     unsafe { reservation.fit(call.memory, bytes as usize, keep as usize) }.unwrap_or(ptr::null_mut())
 }
 

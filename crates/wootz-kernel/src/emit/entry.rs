@@ -1,145 +1,126 @@
-//! The entry function, `wootz_graph(call, inputs, symbols)`, and the program around it.
+//! The entry function, `wootz_graph(call, inputs, symbols)`, with the model's branches and loops inside it.
 //!
-//! It tests the graph's checks, obtains the outputs and the workspace from the support code, and
-//! launches the kernels. Invariant: no memory is touched until every size has been computed without
-//! overflow, so the kernels may use plain arithmetic.
+//! A graph runs in *phases*, each of which ends with a node that binds symbols. A phase tests the checks that
+//! have become known, obtains its memory from the support code, and launches its kernels. Most models are one phase.
+//!
+//! Invariant: a phase touches no memory until all its sizes have been computed without overflow, so the kernels may
+//! use plain arithmetic.
 
-use std::collections::{BTreeSet, HashMap};
+use std::cell::RefCell;
+use std::collections::{BTreeMap, HashMap, HashSet};
 
-use wootz_graph::{Absence, Dim, Graph, Port};
+use wootz_graph::{Check, Dim, Graph, Timeline, ValueId};
 
 use super::integers::Integers;
+use super::program::Parts;
 use super::scope::LINE;
-use super::{Launch, launch, tile};
+use super::{Launch, launch};
 use crate::loops::{Builder, Callee, Function, Inst, Kind, Value};
-use crate::plan::{Buffer, BufferId, Core, Element, Kernel, Place, Plan, Stage, Workspace};
-use crate::{Failure, FailureKind, Options, Program, Signature, Target, Weight};
+use crate::plan::{BufferId, Core, Kernel, Place, Plan, Stage, assign_slots, keep_greatest};
+use crate::{Failure, FailureKind, Target};
 
-/// Writes every function of the model.
-pub fn program(graph: &Graph, plan: &Plan, kernels: &[Kernel], target: &Target, options: &Options) -> Program {
-    let mut launches: Vec<Launch> =
-        kernels.iter().map(|kernel| launch(plan, kernel, target, graph.symbols.len())).collect();
-    let tiles: BTreeSet<usize> = launches.iter().flat_map(|launch| &launch.tiles).copied().collect();
-    let mut functions: Vec<Function> = tiles.into_iter().map(|panels| tile::function(target, panels)).collect();
-    let mut names: HashMap<Function, String> = HashMap::new();
-    let mut schedule = Vec::new();
-    for (launch, kernel) in launches.iter_mut().zip(kernels) {
-        let stages = &plan.stages[kernel.stages.clone()];
-        let name = format!("wootz_{}_{}", kind_name(stages), names.len());
-        let name = names.entry(launch.function.clone()).or_insert_with(|| {
-            if !matches!(stages[0].core, Core::External(_)) {
-                functions.push(Function { name: name.clone(), ..launch.function.clone() });
-            }
-            name
-        });
-        launch.function.name.clone_from(name);
-        let describe = |stage: &Stage| {
-            let ty = wootz_graph::Type { dtype: plan[stage.store.buffer].dtype, shape: stage.shape.clone() };
-            format!("{:?} {}", stage.origin, graph.type_text(&ty))
-        };
-        schedule.push(format!("{name}: {}", stages.iter().map(describe).collect::<Vec<_>>().join(", ")));
-    }
+/// The number of the first failure.
+const OVERFLOW: usize = 0;
 
-    let (mut weights, offsets) = place_weights(plan, &launches);
+/// Writes the entry function, and returns it with what it uses.
+pub fn function(graph: &Graph, plan: &Plan, target: &Target) -> (Function, Parts) {
     let f = Builder::new(&[Kind::Ptr; 3]);
-    let mut entry = Entry::new(&f, graph, plan);
-    entry.check_sizes();
-    let addresses = entry.obtain_memory(kernels, &launches, &offsets);
-    entry.run(kernels, &launches, &addresses, target);
-    let Entry { failures, externals, .. } = entry;
-    functions.push(f.finish("wootz_graph", true));
-
-    let signature = Signature::new(graph, weights.len());
-    for (&position, absence) in &graph.absences {
-        if let Absence::Default(tensor) = absence {
-            append(&mut weights, Weight::new(&graph.inputs[position].name, tensor.clone()));
-        }
+    let ([call, inputs, given], count) = (f.parameters(), graph.symbols.len());
+    let symbols = f.stack(Kind::I64.times(1), count + 1);
+    for (_, number) in graph.symbols.iter().take_while(|symbol| !symbol.from_data).zip(0..) {
+        symbols.set_element(number, given.element(number, Kind::I64));
     }
-    Program {
-        target: target.clone(),
-        options: options.clone(),
-        signature,
-        functions,
-        weights,
-        failures,
-        externals,
-        schedule,
-    }
+    symbols.set_element(count as i64, f.call(Callee::External("wootz_threads"), &[call], Kind::I64.times(1)));
+    let entry = Entry { f: &f, call, symbols, symbol_count: count, target, parts: RefCell::default(), model: graph };
+    entry.failure(FailureKind::Size, &["the inputs' dimensions are too large: a size overflows".into()]);
+
+    let inputs: Vec<Value> = (0..graph.inputs.len() as i64).map(|number| inputs.element(number, Kind::Ptr)).collect();
+    entry.run(graph, plan, &inputs, &|number, sizes| {
+        let shape = &graph[graph.outputs[number].value].ty.shape;
+        let shape = entry.array(shape.iter().map(|&size| sizes.value(size)).collect());
+        entry.fail_on_overflow(sizes);
+        entry.request("wootz_output", &[f.int(number as i64), shape])
+    });
+    let parts = entry.parts.into_inner();
+    (f.finish("wootz_graph", true), parts)
 }
 
-/// A word for a kernel's symbol, which is what a profiler shows.
-fn kind_name(stages: &[Stage]) -> &'static str {
-    let name = |stage: &Stage| match &stage.core {
-        Core::Product(product) if product.winograd.is_some() => (0, "winograd"),
-        Core::Product(_) | Core::Contraction(_) => (1, "product"),
-        Core::Reduce(..) => (2, "reduce"),
-        Core::CheckIndex { .. } => (3, "check"),
-        Core::None => (4, "map"),
-        Core::External(_) => (5, "external"),
-    };
-    stages.iter().map(name).min().expect("a kernel has a stage").1
-}
-
-/// Lays the weights out in the order of their first use, storing equal ones once.
-fn place_weights(plan: &Plan, launches: &[Launch]) -> (Vec<Weight>, HashMap<BufferId, u64>) {
-    let (mut weights, mut offsets) = (Vec::<Weight>::new(), HashMap::new());
-    let mut by_source: HashMap<_, Vec<usize>> = HashMap::new();
-    for &buffer in launches.iter().flat_map(|launch| &launch.buffers) {
-        let Place::Weight(weight) = &plan[buffer].place else { continue };
-        let kin = by_source.entry(weight.source()).or_default();
-        let number = kin.iter().copied().find(|&number| weights[number].is_stored_like(weight)).unwrap_or_else(|| {
-            kin.push(weights.len());
-            append(&mut weights, weight.clone());
-            weights.len() - 1
-        });
-        offsets.insert(buffer, weights[number].offset);
-    }
-    (weights, offsets)
-}
-
-fn append(weights: &mut Vec<Weight>, mut weight: Weight) {
-    weight.offset = weights.last().map_or(0, |last| (last.offset + last.stored_bytes()).next_multiple_of(LINE as u64));
-    weights.push(weight);
-}
-
-struct Entry<'f> {
-    f: &'f Builder,
-    graph: &'f Graph,
-    plan: &'f Plan,
+/// What all the blocks of a model share.
+pub(super) struct Entry<'f> {
+    pub f: &'f Builder,
     call: Value<'f>,
     /// The model's symbols, and then the number of threads.
-    symbols: Value<'f>,
-    sizes: Integers<'f>,
-    failures: Vec<Failure>,
-    externals: Vec<String>,
+    pub symbols: Value<'f>,
+    symbol_count: usize,
+    target: &'f Target,
+    model: &'f Graph,
+    pub parts: RefCell<Parts>,
+}
+
+/// Gives the memory for an output of a graph, by number, once its size is known.
+pub(super) type Outputs<'a, 'f> = &'a dyn Fn(usize, &Integers<'f>) -> Value<'f>;
+
+/// Memory that can grow while the model runs: the support code's pair of an address and a capacity.
+#[derive(Clone, Copy)]
+pub(super) struct Reservation<'f>(Value<'f>);
+
+impl<'f> Reservation<'f> {
+    pub fn new(f: &'f Builder) -> Self {
+        Reservation(f.zeroed(2))
+    }
+
+    pub fn start(self) -> Value<'f> {
+        self.0.element(0, Kind::Ptr)
+    }
+
+    fn contents(self) -> [Value<'f>; 2] {
+        [self.start(), self.0.element(1, Kind::I64)]
+    }
+
+    fn set(self, [start, capacity]: [Value<'f>; 2]) {
+        self.0.set_element(0, start);
+        self.0.set_element(1, capacity);
+    }
+
+    pub fn swap(self, other: Self) {
+        let (mine, theirs) = (self.contents(), other.contents());
+        self.set(theirs);
+        other.set(mine);
+    }
 }
 
 impl<'f> Entry<'f> {
-    fn new(f: &'f Builder, graph: &'f Graph, plan: &'f Plan) -> Self {
-        let ([call, _, given], count) = (f.parameters(), graph.symbols.len());
-        let symbols = f.stack(Kind::I64.times(1), count + 1);
-        (0..count as i64).for_each(|number| symbols.set_element(number, given.element(number, Kind::I64)));
-        symbols.set_element(count as i64, f.call(Callee::External("wootz_threads"), &[call], Kind::I64.times(1)));
-        let overflow = Failure {
-            kind: FailureKind::Size,
-            text: vec!["the inputs' dimensions are too large: a size overflows".into()],
+    /// Writes a run of `graph`, and returns the sizes as they are at its end.
+    pub fn run(&self, graph: &Graph, plan: &Plan, inputs: &[Value<'f>], outputs: Outputs<'_, 'f>) -> Integers<'f> {
+        let (sizes, slot_of, timeline) = (Integers::checked(self.symbols), assign_slots(plan), Timeline::new(graph));
+        let (slots, carried, addresses) = Default::default();
+        let mut run = Run { entry: self, graph, plan, inputs, outputs, sizes, slot_of, slots, carried, addresses };
+        let binder = |kernel: &Kernel| match plan.stages[kernel.stages.start].core {
+            Core::Call(node, _) if !graph[node].op.binds().is_empty() => Some(node),
+            _ => None,
         };
-        Entry {
-            f,
-            graph,
-            plan,
-            call,
-            symbols,
-            sizes: Integers::checked(symbols, count + 1),
-            failures: vec![overflow],
-            externals: vec![],
+        let (mut point, mut rest): (Option<ValueId>, _) = (None, &plan.kernels[..]);
+        loop {
+            let length = rest.iter().position(|kernel| binder(kernel).is_some()).map_or(rest.len(), |last| last + 1);
+            let kernels = rest.split_off(..length).expect("a phase is part of the rest");
+            run.check(timeline.checks_after(point));
+            run.phase(kernels, (point.is_none() && std::ptr::eq(graph, self.model)).then_some(&timeline));
+            point = kernels.last().and_then(binder);
+            if point.is_none() {
+                return run.sizes;
+            }
+            run.sizes = Integers::checked(self.symbols);
         }
     }
 
-    fn array(&self, values: impl ExactSizeIterator<Item = Value<'f>>) -> Value<'f> {
+    pub fn array(&self, values: Vec<Value<'f>>) -> Value<'f> {
         let array = self.f.stack(Kind::I64.times(1), values.len().max(1));
-        values.zip(0..).for_each(|(value, number)| array.set_element(number, value));
+        values.into_iter().zip(0..).for_each(|(value, number)| array.set_element(number, value));
         array
+    }
+
+    fn failure(&self, kind: FailureKind, text: &[String]) -> usize {
+        self.parts.borrow_mut().add_failure(Failure { kind, text: text.into() })
     }
 
     fn fail(&self, failure: usize, values: Value<'f>) {
@@ -147,131 +128,169 @@ impl<'f> Entry<'f> {
         self.f.return_status(-1);
     }
 
-    fn fail_on_overflow(&self) {
-        self.f.if_then(self.sizes.take_overflow(), || self.fail(0, self.symbols));
+    pub fn fail_on_overflow(&self, sizes: &Integers<'f>) {
+        self.f.if_then(sizes.take_overflow(), || self.fail(OVERFLOW, self.symbols));
     }
 
     /// Calls a support function that returns memory, or null after recording why not.
-    fn request(&self, name: &'static str, first: Value<'f>, second: Value<'f>) -> Value<'f> {
-        let memory = self.f.call(Callee::External(name), &[self.call, first, second], Kind::Ptr.times(1));
+    fn request(&self, name: &'static str, arguments: &[Value<'f>]) -> Value<'f> {
+        let memory = self.f.call(Callee::External(name), &[&[self.call], arguments].concat(), Kind::Ptr.times(1));
         self.f.if_then(memory.equal(0), || self.f.return_status(-1));
         memory
     }
 
-    fn check_sizes(&mut self) {
-        for check in &self.graph.checks {
+    /// Calls a support function that returns 0, unless it has recorded a failure.
+    pub fn attempt(&self, name: &'static str, arguments: &[Value<'f>]) {
+        let status = self.f.call(Callee::External(name), &[&[self.call], arguments].concat(), Kind::I32.times(1));
+        self.f.if_then(!status.equal(0), || self.f.return_status(-1));
+    }
+
+    /// Room for `bytes`, which starts with the first `keep` that the reservation held.
+    pub fn reserve(&self, reservation: Reservation<'f>, bytes: Value<'f>, keep: Value<'f>) -> Value<'f> {
+        self.request("wootz_reserve", &[reservation.0, bytes, keep])
+    }
+}
+
+/// One run of the model or of a block.
+pub(super) struct Run<'a, 'f> {
+    pub entry: &'a Entry<'f>,
+    pub graph: &'a Graph,
+    pub plan: &'a Plan,
+    inputs: &'a [Value<'f>],
+    outputs: Outputs<'a, 'f>,
+    /// As they are during the current phase.
+    pub sizes: Integers<'f>,
+    slot_of: HashMap<BufferId, usize>,
+    slots: HashMap<usize, Reservation<'f>>,
+    pub carried: HashMap<BufferId, Reservation<'f>>,
+    pub addresses: HashMap<BufferId, Value<'f>>,
+}
+
+impl<'f> Run<'_, 'f> {
+    fn check(&self, checks: &[&Check]) {
+        let (entry, f) = (self.entry, self.entry.f);
+        for check in checks {
             let passes = check.any_zero.iter().map(|&dim| self.sizes.value(dim).equal(0)).reduce(|a, b| a | b);
-            let values: Vec<Value> = check.message.values.iter().map(|&dim| self.sizes.value(dim)).collect();
-            self.fail_on_overflow();
-            self.failures.push(Failure { kind: FailureKind::Size, text: check.message.text.clone() });
-            let fails = passes.map_or(self.f.bits(Kind::Bool.times(1), 1), |passes| !passes);
-            self.f.if_then(fails, || self.fail(self.failures.len() - 1, self.array(values.into_iter())));
+            let values = check.message.values.iter().map(|&dim| self.sizes.value(dim)).collect();
+            entry.fail_on_overflow(&self.sizes);
+            let failure = entry.failure(FailureKind::Size, &check.message.text);
+            let fails = passes.map_or(f.bits(Kind::Bool.times(1), 1), |passes| !passes);
+            f.if_then(fails, || entry.fail(failure, entry.array(values)));
         }
     }
 
-    /// Obtains the outputs and the workspace. Returns the address of every buffer that a kernel is passed.
-    fn obtain_memory(
-        &self,
-        kernels: &[Kernel],
-        launches: &[Launch],
-        weight_offsets: &HashMap<BufferId, u64>,
-    ) -> HashMap<BufferId, Value<'f>> {
-        let (f, workspace) = (self.f, Workspace::new(self.plan, kernels));
-        let greatest = |sizes: &mut dyn Iterator<Item = Dim>| {
-            sizes.fold(f.int(0), |most, size| most.at_least(self.sizes.value(size)))
+    /// Runs `kernels`. The model's first phase is given its timeline.
+    fn phase(&mut self, kernels: &[Kernel], start: Option<&Timeline>) {
+        let (entry, plan) = (self.entry, self.plan);
+        let write = |kernel: &Kernel| {
+            let stages = &plan.stages[kernel.stages.clone()];
+            (!matches!(stages[0].core, Core::Call(..))).then(|| {
+                let mut launch = launch(plan, kernel, entry.target, entry.symbol_count);
+                entry.parts.borrow_mut().add_kernel(&mut launch, stages, self.graph, plan);
+                let iterations = stages.iter().map(|stage| stage.var_extents().into_iter().product());
+                iterations.chain([launch.items]).for_each(|size| _ = self.sizes.value(size));
+                launch
+            })
         };
-        let mut starts = vec![f.int(0)];
-        for sizes in &workspace.slots {
-            // The gap keeps equal-sized tensors from falling into the same cache sets.
-            let padded = self.sizes.add(greatest(&mut sizes.iter().copied()), f.int(8 * LINE - 1)) & -LINE;
-            starts.push(self.sizes.add(starts[starts.len() - 1], padded));
-        }
-        let scratch = greatest(&mut launches.iter().map(|launch| launch.scratch_bytes));
-        for (launch, kernel) in launches.iter().zip(kernels) {
-            let iterations = |stage: &Stage| stage.var_extents().into_iter().product::<Dim>();
-            for size in self.plan.stages[kernel.stages.clone()].iter().map(iterations).chain([launch.items]) {
-                self.sizes.value(size);
+        let launches: Vec<Option<Launch>> = kernels.iter().map(write).collect();
+        let mut scratch = Vec::new();
+        launches.iter().flatten().for_each(|launch| keep_greatest(&mut scratch, launch.scratch_bytes));
+        self.obtain_memory(kernels, self.greatest(&scratch), start);
+
+        let widest = launches.iter().flatten().map(|launch| launch.buffers.len()).max();
+        let arguments = entry.f.stack(Kind::Ptr.times(1), 1 + widest.unwrap_or(0));
+        arguments.set_element(0, entry.symbols);
+        let estimates = Integers::new(entry.symbols);
+        for (kernel, launch) in kernels.iter().zip(launches) {
+            let stages = &plan.stages[kernel.stages.clone()];
+            match launch {
+                Some(launch) => self.launch(launch, stages, arguments, &estimates),
+                None => self.call(&stages[0]),
             }
         }
-        let shape =
-            |output: &Port| self.graph[output.value].ty.shape.iter().map(|&dim| self.sizes.value(dim)).collect();
-        let shapes: Vec<Vec<Value>> = self.graph.outputs.iter().map(shape).collect();
-        self.fail_on_overflow();
+    }
 
-        let output = |(shape, number): (Vec<Value<'f>>, i64)| {
-            self.request("wootz_output", f.int(number), self.array(shape.into_iter()))
-        };
-        let outputs: Vec<Value> = shapes.into_iter().zip(0..).map(output).collect();
-        let base = self.request("wootz_workspace", starts[starts.len() - 1], scratch);
-        let [_, inputs, _] = f.parameters();
+    fn greatest(&self, sizes: &[Dim]) -> Value<'f> {
+        sizes.iter().fold(self.entry.f.int(0), |most, &size| most.at_least(self.sizes.value(size)))
+    }
+
+    /// Finds an address for each buffer that `kernels` are the first to use, and `scratch` bytes for each thread.
+    fn obtain_memory(&mut self, kernels: &[Kernel], scratch: Value<'f>, start: Option<&Timeline>) {
+        let (entry, f, plan) = (self.entry, self.entry.f, self.plan);
+        // The support code answers questions about shapes from the outputs that are asked for at the start.
+        let early = start.into_iter().flat_map(|timeline| {
+            let is_known = |&id: &BufferId| timeline.known_after(&plan[id].shape).is_none();
+            let stored = plan.stages.iter().map(|stage| stage.store.buffer);
+            let results = plan.stages.iter().flat_map(|stage| stage.loads.iter().map(|load| load.buffer));
+            stored.chain(results).filter(|&id| matches!(plan[id].place, Place::Output(_))).filter(is_known)
+        });
+        let (mut seen, mut slots, mut outputs) = (HashSet::new(), BTreeMap::<_, Vec<Dim>>::new(), BTreeMap::new());
+        let mut new: Vec<BufferId> = kernels.iter().flat_map(|kernel| kernel.buffers(plan)).chain(early).collect();
+        new.retain(|&id| !self.addresses.contains_key(&id) && seen.insert(id));
+        for &id in &new {
+            match plan[id].place {
+                Place::Workspace => keep_greatest(slots.entry(self.slot_of[&id]).or_default(), plan[id].bytes()),
+                Place::Carried => _ = self.sizes.value(plan[id].bytes()),
+                Place::Output(number) => _ = outputs.insert(number, id),
+                _ => {}
+            }
+        }
+        // The gap keeps equal-sized tensors from falling into the same cache sets.
+        let padded = |sizes: &[Dim]| self.sizes.add(self.greatest(sizes), f.int(8 * LINE - 1)) & -LINE;
+        let slots: Vec<(usize, Value)> = slots.iter().map(|(&slot, sizes)| (slot, padded(sizes))).collect();
+        let mut offsets = vec![f.int(0)];
+        for &(_, bytes) in slots.iter().filter(|_| start.is_some()) {
+            offsets.push(self.sizes.add(offsets[offsets.len() - 1], bytes));
+        }
+        entry.fail_on_overflow(&self.sizes);
+
+        for (number, id) in outputs {
+            self.addresses.insert(id, (self.outputs)(number, &self.sizes));
+        }
+        let base = start.map(|_| entry.request("wootz_workspace", &[offsets[slots.len()], scratch]));
+        if base.is_none() && scratch.as_int() != Some(0) {
+            entry.attempt("wootz_scratch", &[scratch]);
+        }
+        let mut starts = HashMap::new();
+        for (number, (slot, bytes)) in slots.into_iter().enumerate() {
+            // An earlier tenant that is still live keeps its address, as replaced memory stays valid.
+            let reservation = *self.slots.entry(slot).or_insert_with(|| Reservation::new(f));
+            let start = base.map(|base| base.offset(offsets[number], Kind::I8));
+            start.inspect(|&start| reservation.set([start, bytes]));
+            starts.insert(slot, start.unwrap_or_else(|| entry.reserve(reservation, bytes, f.int(0))));
+        }
         // A large offset must be added at run time: folded into the symbol, it would have to fit 32 bits.
         let weights = f.pure(Inst::Weights, Kind::Ptr.times(1)).opaque();
-        let mut addresses = HashMap::new();
-        for &buffer in launches.iter().flat_map(|launch| &launch.buffers) {
-            let address = match self.plan[buffer].place {
-                _ if addresses.contains_key(&buffer) => continue,
-                Place::Scratch => unreachable!("a kernel places its own scratch"),
-                Place::Weight(_) => weights.offset(weight_offsets[&buffer] as i64, Kind::I8),
-                Place::Input(number) => inputs.element(number as i64, Kind::Ptr),
-                Place::Output(number) => outputs[number],
-                Place::Workspace => base.offset(starts[workspace.slot_of[&buffer]], Kind::I8),
+        for id in new {
+            let address = match &plan[id].place {
+                Place::Scratch | Place::Returned | Place::Output(_) => continue,
+                Place::Weight(weight) => weights.offset(entry.parts.borrow_mut().add_weight(weight) as i64, Kind::I8),
+                Place::Input(number) => self.inputs[*number],
+                Place::Workspace => starts[&self.slot_of[&id]],
+                Place::Carried => {
+                    let reservation = *self.carried.entry(id).or_insert(Reservation::new(f));
+                    entry.reserve(reservation, self.sizes.value(plan[id].bytes()), f.int(0))
+                }
             };
-            addresses.insert(buffer, address);
+            self.addresses.insert(id, address);
         }
-        addresses
     }
 
-    fn call_external(&mut self, name: &String, stage: &Stage, addresses: &HashMap<BufferId, Value<'f>>) {
-        let f = self.f;
-        let number = self.externals.iter().position(|known| known == name).unwrap_or_else(|| {
-            self.externals.push(name.clone());
-            self.externals.len() - 1
-        });
-        let record = |element: &Element| {
-            let Buffer { dtype, shape, .. } = &self.plan[element.buffer];
-            let sizes = self.array(shape.iter().map(|&size| self.sizes.value(size)));
-            [addresses[&element.buffer], f.int(*dtype as i64), f.int(shape.len() as i64), sizes]
-        };
-        let records = self.array(stage.loads.iter().flat_map(record).collect::<Vec<_>>().into_iter());
-        let arguments = [self.call, f.int(number as i64), records, f.int(stage.loads.len() as i64)];
-        let status = f.call(Callee::External("wootz_external"), &arguments, Kind::I32.times(1));
-        f.if_then(!status.equal(0), || f.return_status(-1));
-    }
-
-    fn run(
-        &mut self,
-        kernels: &[Kernel],
-        launches: &[Launch],
-        addresses: &HashMap<BufferId, Value<'f>>,
-        target: &Target,
-    ) {
-        let (f, status) = (self.f, Kind::I32.times(1));
-        let arguments =
-            f.stack(Kind::Ptr.times(1), 1 + launches.iter().map(|launch| launch.buffers.len()).max().unwrap_or(0));
-        arguments.set_element(0, self.symbols);
-        let estimates = Integers::new(self.symbols, self.graph.symbols.len() + 1);
-        for (launch, kernel) in launches.iter().zip(kernels) {
-            for (buffer, number) in launch.buffers.iter().zip(1..) {
-                arguments.set_element(number, addresses[buffer]);
-            }
-            let (stages, name) = (&self.plan.stages[kernel.stages.clone()], launch.function.name.clone());
-            let items = self.sizes.value(launch.items);
-            if let Core::CheckIndex { text, .. } = &stages[0].core {
-                self.failures.push(Failure { kind: FailureKind::Index, text: text.clone() });
-                let report = f.stack(Kind::I64.times(1), 2);
-                f.if_then(!items.equal(0), || {
-                    let result = f.call(Callee::Generated(name), &[arguments, f.int(0), items, report], status);
-                    f.if_then(!result.equal(0), || self.fail(self.failures.len() - 1, report));
-                });
-            } else if let Core::External(name) = &stages[0].core {
-                self.call_external(name, &stages[0], addresses);
-            } else {
-                let cycles = estimates.value(stages.iter().map(|stage| stage.cycles(target.lanes)).sum());
-                let function = f.pure(Inst::Address(name), Kind::Ptr.times(1));
-                let result =
-                    f.call(Callee::External("wootz_launch"), &[self.call, function, arguments, items, cycles], status);
-                f.if_then(!result.equal(0), || f.return_status(-1));
-            }
+    fn launch(&self, launch: Launch, stages: &[Stage], arguments: Value<'f>, estimates: &Integers<'f>) {
+        let (entry, f) = (self.entry, self.entry.f);
+        for (buffer, number) in launch.buffers.iter().zip(1..) {
+            arguments.set_element(number, self.addresses[buffer]);
+        }
+        let (name, items) = (launch.function.name, self.sizes.value(launch.items));
+        if let Core::CheckIndex { text, .. } = &stages[0].core {
+            let (failure, report) = (entry.failure(FailureKind::Index, text), f.stack(Kind::I64.times(1), 2));
+            f.if_then(!items.equal(0), || {
+                let status = f.call(Callee::Generated(name), &[arguments, f.int(0), items, report], Kind::I32.times(1));
+                f.if_then(!status.equal(0), || entry.fail(failure, report));
+            });
+        } else {
+            let cycles = estimates.value(stages.iter().map(|stage| stage.cycles(entry.target.lanes)).sum());
+            entry.attempt("wootz_launch", &[f.pure(Inst::Address(name), Kind::Ptr.times(1)), arguments, items, cycles]);
         }
     }
 }

@@ -11,7 +11,9 @@ use crate::loops::{BinaryOp, Builder, Kind, Sign, Value};
 /// The values of the symbols and loop variables in one function.
 pub struct Integers<'f> {
     f: &'f Builder,
-    symbols: Vec<Value<'f>>,
+    /// The array of symbols, and the depth of the block in which each is loaded when it is first needed.
+    symbols: (Value<'f>, usize),
+    loaded: RefCell<HashMap<u32, Value<'f>>>,
     vars: RefCell<Vec<Value<'f>>>,
     known: RefCell<HashMap<Dim, Value<'f>>>,
     /// Whether anything computed so far has overflowed, if that is being watched.
@@ -19,17 +21,16 @@ pub struct Integers<'f> {
 }
 
 impl<'f> Integers<'f> {
-    /// Loads `count` symbols from the array at `symbols`.
-    pub fn new(symbols: Value<'f>, count: usize) -> Self {
-        let f = symbols.builder();
-        let symbols = (0..count as i64).map(|number| symbols.element(number, Kind::I64)).collect();
-        Integers { f, symbols, vars: RefCell::default(), known: RefCell::default(), overflowed: None }
+    /// Reads from the array at `symbols`. No symbol may change between now and the last time that it is needed.
+    pub fn new(symbols: Value<'f>) -> Self {
+        let (f, (loaded, vars, known)) = (symbols.builder(), Default::default());
+        Integers { f, symbols: (symbols, f.depth()), loaded, vars, known, overflowed: None }
     }
 
     /// As [`Integers::new`], but watching for overflow.
-    pub fn checked(symbols: Value<'f>, count: usize) -> Self {
+    pub fn checked(symbols: Value<'f>) -> Self {
         let no = symbols.builder().bits(Kind::Bool.times(1), 0);
-        Integers { overflowed: Some(Cell::new(no)), ..Integers::new(symbols, count) }
+        Integers { overflowed: Some(Cell::new(no)), ..Integers::new(symbols) }
     }
 
     /// Whether anything has overflowed since the last time of asking.
@@ -92,7 +93,10 @@ impl<'f> Integers<'f> {
 
     fn atom(&self, atom: Atom) -> Value<'f> {
         match atom {
-            Atom::Symbol(id) => self.symbols[id as usize],
+            Atom::Symbol(id) => *self.loaded.borrow_mut().entry(id).or_insert_with(|| {
+                let (array, depth) = self.symbols;
+                self.f.load_outside(depth, array.offset(i64::from(id), Kind::I64), Kind::I64.times(1))
+            }),
             Atom::Var(id, _) => self.vars.borrow()[id as usize],
             Atom::Min(a, b) => self.value(a).at_most(self.value(b)),
             Atom::Max(a, b) => self.value(a).at_least(self.value(b)),

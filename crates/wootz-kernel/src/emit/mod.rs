@@ -8,18 +8,21 @@
 //! threads nor the way that items are dealt out.
 
 mod arithmetic;
+mod calls;
 mod entry;
 mod half;
 mod integers;
 mod math;
 mod nest;
 mod product;
+mod program;
 mod schedule;
 mod scope;
+mod sweep;
 mod tile;
 mod winograd;
 
-pub use entry::program;
+pub use program::program;
 
 use std::collections::BTreeSet;
 
@@ -126,8 +129,8 @@ fn stage<'f>(scope: &Scope<'f>, site: &Site, share: Share<'f>) -> Dim {
             Some(winograd) => winograd::emit(scope, site, share, product, winograd),
             None => product::emit(scope, site, share, product),
         },
-        // The entry function makes the call itself.
-        Core::External(_) => Dim::ZERO,
+        Core::Sweep(axis, kind) => sweep::emit(scope, site, share, *axis, kind),
+        Core::Call(..) => unreachable!("the entry function makes calls itself"),
         Core::Contraction(_) => unreachable!("the layout replaces every contraction"),
     }
 }

@@ -63,7 +63,7 @@ impl<'f> Scope<'f> {
             target,
             threads: Dim::symbol(symbols as u32),
             tiles: RefCell::default(),
-            integers: Integers::new(arguments.element(0, Kind::Ptr), symbols + 1),
+            integers: Integers::new(arguments.element(0, Kind::Ptr)),
             arguments,
             buffers: buffers.iter().zip(1..).map(|(&id, number)| (id, arguments.element(number, Kind::Ptr))).collect(),
             scratch,
@@ -168,7 +168,8 @@ impl<'f> Scope<'f> {
         Location::Vector(if stride == Dim::ONE { first } else { first.offset(steps * self.value(stride), kind) })
     }
 
-    fn load(&self, element: &Element, at: &[Dim], lanes: Option<Lanes<'f>>, outside: Option<Scalar>) -> Value<'f> {
+    /// Reads `element`, or one for each of `lanes`. Where it does not exist, the value is `outside`.
+    pub fn load(&self, element: &Element, at: &[Dim], lanes: Option<Lanes<'f>>, outside: Option<Scalar>) -> Value<'f> {
         let dtype = self.plan[element.buffer].dtype;
         let fill = self.f.bits(arithmetic::stored_kind(dtype).times(1), outside.map_or(0, Scalar::bits));
         let guard = self.guard(element, at);
@@ -193,11 +194,18 @@ impl<'f> Scope<'f> {
     /// Writes the stage's element, or one for each of `lanes`.
     pub fn store(&self, site: &Site, lanes: Option<Lanes<'f>>, value: Value<'f>) {
         let value = arithmetic::to_stored(value);
+        let guard = self.guard(&site.stage.store, &site.at);
         match self.locate(&site.stage.store, &site.at, lanes) {
             // The axis has one element, or else the buffer has none.
-            Location::Uniform(pointer) => pointer.store(if value.lanes() > 1 { value.slice(0, 1) } else { value }),
+            Location::Uniform(pointer) => {
+                let first = |value: Value<'f>| if value.lanes() > 1 { value.slice(0, 1) } else { value };
+                let exists = guard.map_or(self.f.bits(Kind::Bool.times(1), 1), first);
+                self.f.if_then(exists, || pointer.store(first(value)));
+            }
             Location::Vector(pointer) => {
-                pointer.store_masked(value.spread(self.target.lanes), lanes.and_then(|lanes| lanes.mask));
+                let mask = guard.into_iter().chain(lanes.and_then(|lanes| lanes.mask)).reduce(|a, b| a & b);
+                let count = self.target.lanes;
+                pointer.store_masked(value.spread(count), mask.map(|mask| mask.spread(count)));
             }
         }
     }

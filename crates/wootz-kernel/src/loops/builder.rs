@@ -117,6 +117,26 @@ impl Builder {
         Value { f: self, reg: self.state.borrow_mut().define(Inst::Stack(ty, count), Kind::Ptr.times(1), 0) }
     }
 
+    /// Room for `count` i64, which are zero when the function starts.
+    pub fn zeroed(&self, count: usize) -> Value<'_> {
+        let (room, zero) = (self.stack(Kind::I64.times(1), count), self.int(0));
+        for number in 0..count as i64 {
+            let address = room.offset(number, Kind::I64).reg;
+            self.state.borrow_mut().open_blocks[0].push(Stmt::Store { address, value: zero.reg, mask: None });
+        }
+        room
+    }
+
+    /// How many loops and branches are open.
+    pub fn depth(&self) -> usize {
+        self.state.borrow().open_blocks.len() - 1
+    }
+
+    /// Reads `address` in the open block at `depth`, ahead of the loops and branches that are open inside it.
+    pub fn load_outside(&self, depth: usize, address: Value<'_>, ty: Ty) -> Value<'_> {
+        Value { f: self, reg: self.state.borrow_mut().define(Inst::Load(address.reg), ty, depth) }
+    }
+
     pub fn cell<'f>(&'f self, initial: Value<'f>) -> Cell<'f> {
         let cell = Cell { slot: self.stack(initial.ty(), 1), ty: initial.ty() };
         cell.set(initial);
@@ -166,6 +186,11 @@ impl Builder {
     /// Runs `body` for each of `start..end`.
     pub fn for_range<'f>(&'f self, start: impl Operand<'f>, end: impl Operand<'f>, body: impl FnOnce(Value<'f>)) {
         self.for_step(start, end, 1, body);
+    }
+
+    /// Runs `body` until the function that it is given has been passed a true value.
+    pub fn until(&self, body: impl FnOnce(&dyn Fn(Value<'_>))) {
+        self.for_range(0, i64::MAX, |_| body(&|test| self.if_then(test, || self.push(Stmt::Break))));
     }
 
     pub fn if_else(&self, test: Value<'_>, then: impl FnOnce(), otherwise: impl FnOnce()) {

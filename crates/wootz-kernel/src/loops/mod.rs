@@ -206,6 +206,8 @@ pub enum Stmt {
         then: Vec<Stmt>,
         otherwise: Vec<Stmt>,
     },
+    /// Leaves the innermost loop.
+    Break,
     /// Leaves a function that returns an i32.
     Return(Reg),
 }

@@ -72,6 +72,7 @@ impl Function {
                 }
                 Stmt::Prefetch(address, cache) => writeln!(f, "{pad}prefetch {address} to {cache:?}")?,
                 Stmt::Call(callee, arguments) => writeln!(f, "{pad}call {} {}", callee.name(), list(arguments))?,
+                Stmt::Break => writeln!(f, "{pad}break")?,
                 Stmt::Return(status) => writeln!(f, "{pad}return {status}")?,
                 Stmt::For { var, start, end, step, body } => {
                     writeln!(f, "{pad}for {var} in {start}..{end} step {step}:")?;

@@ -24,6 +24,7 @@ impl Function {
                     (vec![start, end], [self[start], self[end]] == [count; 2] && step > 0)
                 }
                 Stmt::If { test, .. } => (vec![test], self[test] == flag),
+                Stmt::Break => (vec![], true),
                 Stmt::Return(status) => (vec![status], self.returns_status && self[status] == Kind::I32.times(1)),
             };
             if let Some(reg) = uses.iter().find(|reg| !visible[reg.number()]) {

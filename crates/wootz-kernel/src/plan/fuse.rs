@@ -47,14 +47,14 @@ struct Fusion<'g> {
     demands: Vec<Demand>,
     buffers: Vec<Option<BufferId>>,
     nests: Vec<Nest>,
-    /// The buffers of external calls' results, by call and number.
+    /// The buffers of calls' results, by call and number.
     results: HashMap<(ValueId, usize), BufferId>,
-    /// The stages of external calls, which stand in for their nests.
+    /// The stages of calls, which stand in for their nests.
     calls: HashMap<ValueId, Stage>,
 }
 
 /// Makes the stages of `graph`. Their buffers have no layout yet.
-pub fn fuse(graph: &Graph) -> Plan {
+pub(super) fn fuse(graph: &Graph) -> Plan {
     let count = graph.nodes.len();
     let (demands, buffers) = (vec![Demand::None; count], vec![None; count]);
     let mut fusion = Fusion {
@@ -85,7 +85,8 @@ impl Fusion<'_> {
         }
         for (number, output) in self.graph.outputs.iter().enumerate() {
             let (value, buffer) = (output.value, self.add_buffer(output.value, Place::Output(number)));
-            let is_computed = !matches!(self.graph[value].op, Op::Input | Op::Constant(_) | Op::View(_));
+            let is_computed =
+                !matches!(self.graph[value].op, Op::Input | Op::Constant(_) | Op::View(_)) && !self.is_returned(value);
             if is_computed && self.buffers[value.number()].is_none() {
                 self.buffers[value.number()] = Some(buffer);
                 self.demands[value.number()] = Demand::Stored;
@@ -109,8 +110,10 @@ impl Fusion<'_> {
     fn add_nest(&mut self, root: ValueId, store: Option<Element>, computes_root: bool) -> usize {
         let node = &self.graph[root];
         let extents = if computes_root { reduced_extents(self.graph, node) } else { None };
-        let accepts_core = extents.is_none() && !(computes_root && matches!(node.op, Op::CheckedIndex { .. }));
-        let iterations = volume(&node.ty.shape) * volume(&extents.unwrap_or_default());
+        let swept = swept_shape(self.graph, node).filter(|_| computes_root);
+        let is_check = computes_root && matches!(node.op, Op::CheckedIndex { .. });
+        let accepts_core = extents.is_none() && swept.is_none() && !is_check;
+        let iterations = volume(swept.unwrap_or(&node.ty.shape)) * volume(&extents.unwrap_or_default());
         let nest = Nest { root, store, computes_root, inlined: vec![], core: None, iterations, accepts_core, steps: 0 };
         self.nests.push(nest);
         self.nests.len() - 1
@@ -125,6 +128,7 @@ impl Fusion<'_> {
     fn place(&mut self, value: ValueId) {
         let node = &self.graph[value];
         match (&node.op, self.demands[value.number()].clone()) {
+            (op, _) if op.is_call() => self.call(value),
             (Op::Input, _) | (_, Demand::None) => {}
             (Op::Constant(tensor), _) => {
                 let weight = Weight::new(&node.origin, tensor.clone());
@@ -135,12 +139,9 @@ impl Fusion<'_> {
             }
             (Op::View(_), Demand::Stored) => self.demand(node.operands[0], Demand::Stored),
             (&Op::Result(number), _) => {
-                let buffer = self.buffers[value.number()].unwrap_or_else(|| self.add_row_major(&node.ty));
-                self.buffers[value.number()] = Some(buffer);
+                let buffer = self.whole(value);
                 self.results.insert((node.operands[0], number), buffer);
-                self.demand(node.operands[0], Demand::Stored);
             }
-            (Op::External { name, results }, _) => self.call(value, name, results),
             (_, Demand::Once(nest, at)) if self.try_fuse(value, nest, &at) => {}
             _ => self.store(value),
         }
@@ -152,23 +153,57 @@ impl Fusion<'_> {
         buffer
     }
 
-    /// Places an external call. Its tensors are row-major and its own: the packed convention cannot mark one as
-    /// read-only, so a function that writes to an operand must reach no weight or input.
-    fn call(&mut self, value: ValueId, name: &str, results: &[Type]) {
+    /// Whether `value` is a result of a branch or a loop.
+    fn is_returned(&self, value: ValueId) -> bool {
+        let node = &self.graph[value];
+        matches!(node.op, Op::Result(_)) && !self.graph[node.operands[0]].op.blocks().is_empty()
+    }
+
+    /// A row-major buffer that holds `value`, which has not been placed yet.
+    fn whole(&mut self, value: ValueId) -> BufferId {
+        let node = &self.graph[value];
+        if let Op::Constant(_) | Op::View(_) = node.op {
+            let buffer = self.add_row_major(&node.ty);
+            return self.copied(value, buffer);
+        }
+        let buffer = match self.buffers[value.number()] {
+            Some(buffer) => buffer,
+            None if self.is_returned(value) => self.add_buffer(value, Place::Returned),
+            None => self.add_row_major(&node.ty),
+        };
+        (self.buffers[value.number()], self.demands[value.number()]) = (Some(buffer), Demand::Stored);
+        buffer
+    }
+
+    fn copied(&mut self, value: ValueId, buffer: BufferId) -> BufferId {
+        self.add_copy(value, buffer, axes(&self.graph[value].ty.shape));
+        buffer
+    }
+
+    fn call(&mut self, value: ValueId) {
         let node = &self.graph[value];
         let token = self.add_row_major(&node.ty);
         self.add_nest(value, Some(Element { buffer: token, index: axes(&node.ty.shape), guards: vec![] }), true);
         let mut tensors = Vec::new();
-        for &operand in &node.operands {
-            let ty = &self.graph[operand].ty;
-            let buffer = self.add_row_major(ty);
-            self.add_copy(operand, buffer, axes(&ty.shape));
-            tensors.push(buffer);
+        for (position, &operand) in node.operands.iter().enumerate() {
+            let own = match &node.op {
+                // The packed convention cannot mark a tensor as read-only, so it must be no weight or input.
+                Op::External { .. } => Some(self.add_row_major(&self.graph[operand].ty)),
+                Op::Loop(repeat) if position < repeat.carries.len() => Some(self.add_buffer(operand, Place::Carried)),
+                _ => None,
+            };
+            tensors.push(match own {
+                Some(buffer) => self.copied(operand, buffer),
+                None => self.whole(operand),
+            });
         }
-        for (number, ty) in results.iter().enumerate() {
-            tensors.push(self.results.remove(&(value, number)).unwrap_or_else(|| self.add_row_major(ty)));
+        for (number, ty) in (0..).map_while(|number| Some((number, node.op.result(number)?))) {
+            tensors.push(self.results.remove(&(value, number)).unwrap_or_else(|| match node.op {
+                Op::External { .. } => self.add_row_major(ty),
+                _ => self.plan.add_buffer(ty.dtype, &ty.shape, Place::Returned),
+            }));
         }
-        self.calls.insert(value, Stage::call(&self.plan, &node.origin, name, &tensors, token));
+        self.calls.insert(value, Stage::call(&self.plan, &node.origin, value, &tensors, token));
     }
 
     fn try_fuse(&mut self, value: ValueId, nest: usize, at: &[Dim]) -> bool {
@@ -212,6 +247,9 @@ impl Fusion<'_> {
             let nest =
                 self.add_nest(value, Some(Element { buffer, index: axes(&node.ty.shape), guards: vec![] }), true);
             self.demand_for_root(nest);
+            if let Op::Scatter(..) = node.op {
+                self.add_copy(node.operands[0], buffer, axes(&node.ty.shape));
+            }
         }
     }
 
@@ -225,6 +263,7 @@ impl Fusion<'_> {
         match &node.op {
             Op::Reduce(_, reduced) => self.demand(node.operands[0], Demand::Once(nest, term_position(reduced, at))),
             Op::Contraction { .. } => node.operands.iter().for_each(|&operand| self.demand(operand, Demand::Stored)),
+            Op::Scatter(..) => node.operands[1..].iter().for_each(|&x| self.demand(x, Demand::Once(nest, at.into()))),
             Op::Indexed { formula, .. } => {
                 for (step, _) in formula.steps() {
                     let Step::Read(read) = step else { continue };
@@ -253,9 +292,16 @@ pub(super) fn reduced_extents(graph: &Graph, node: &Node) -> Option<Vec<Dim>> {
     }
 }
 
+/// The shape of the values that `node` takes in order, if it is a sweep.
+pub(super) fn swept_shape<'g>(graph: &'g Graph, node: &Node) -> Option<&'g Vec<Dim>> {
+    let is_sweep = matches!(node.op, Op::Scan(..) | Op::Scatter(..) | Op::Sort { .. });
+    node.operands.last().filter(|_| is_sweep).map(|&values| &graph[values].ty.shape)
+}
+
 /// All the variables of `node`.
 pub(super) fn own_vars(graph: &Graph, node: &Node) -> Vec<Dim> {
-    axes(&[node.ty.shape.clone(), reduced_extents(graph, node).unwrap_or_default()].concat())
+    let shape = swept_shape(graph, node).unwrap_or(&node.ty.shape);
+    axes(&[shape.clone(), reduced_extents(graph, node).unwrap_or_default()].concat())
 }
 
 /// The position that a reduction along the axes `reduced` reads, given all its variables.

@@ -31,7 +31,7 @@ impl Stage {
         let moving = (0..self.shape.len()).filter(|&var| self.shape[var] != Dim::ONE);
         match &self.core {
             Core::Product(product) => moving.take_while(|var| product.batch.contains(var)).collect(),
-            Core::CheckIndex { .. } | Core::External(_) => vec![],
+            Core::CheckIndex { .. } | Core::Sweep(..) | Core::Call(..) => vec![],
             // A variable that moves along the memory of the main operand has to stay inside, for vectors.
             core => {
                 let is_reduction = matches!(core, Core::Reduce(..));
@@ -44,7 +44,7 @@ impl Stage {
 }
 
 /// Divides the stages into kernels, and moves buffers that only one kernel sees into scratch memory.
-pub fn group(plan: &mut Plan, target: &Target) -> Vec<Kernel> {
+pub(super) fn group(plan: &mut Plan, target: &Target) -> Vec<Kernel> {
     let mut kernels: Vec<Kernel> = Vec::new();
     for next in 0..plan.stages.len() {
         match kernels.last_mut().and_then(|kernel| Some((depth_with(plan, kernel, next, target)?, kernel))) {

@@ -5,11 +5,14 @@ use std::collections::HashMap;
 use wootz_graph::index::{axes, compose, flatten};
 use wootz_graph::{Atom, Binary, DType, Dim, Formula, Graph, Index, Op, Read, Step, StepId, ValueId};
 
-use super::fuse::{Nest, own_vars, reduced_extents, term_position};
-use super::{BufferId, Core, Element, Stage, View};
+use super::fuse::{Nest, own_vars, reduced_extents, swept_shape, term_position};
+use super::{BufferId, Core, Element, Stage, Sweep, View};
 
 /// The stage that computes and stores `nest`. `buffers` has the buffer of each stored value.
 pub(super) fn stage(graph: &Graph, buffers: &[Option<BufferId>], nests: &[Nest], nest: &Nest) -> Stage {
+    if let Some(shape) = swept_shape(graph, &graph[nest.root]).filter(|_| nest.computes_root) {
+        return sweep(Writer::new(graph, buffers, shape.len()), nest, shape);
+    }
     // A stage with a core runs in the core's variables.
     let (main, at) = match &nest.core {
         Some((core, inverse)) => (&nests[*core], inverse.clone()),
@@ -18,8 +21,7 @@ pub(super) fn stage(graph: &Graph, buffers: &[Option<BufferId>], nests: &[Nest],
     let node = &graph[main.root];
     let extents = reduced_extents(graph, node).filter(|_| main.computes_root);
     let var_count = node.ty.shape.len() + extents.as_ref().map_or(0, Vec::len);
-    let mut writer =
-        Writer { graph, buffers, var_count, formula: Formula::default(), loads: vec![], steps: HashMap::new() };
+    let mut writer = Writer::new(graph, buffers, var_count);
 
     let core = match &node.op {
         Op::CheckedIndex { extent, text } if main.computes_root => {
@@ -54,6 +56,28 @@ pub(super) fn stage(graph: &Graph, buffers: &[Option<BufferId>], nests: &[Nest],
     Stage { origin, shape, extents: extents.unwrap_or_default(), core, value, loads: writer.loads, store }
 }
 
+/// The stage of a sweep over values of this `shape`.
+fn sweep(mut writer: Writer, nest: &Nest, shape: &[Dim]) -> Stage {
+    let (node, vars) = (&writer.graph[nest.root], axes(shape));
+    let mut formula = |operand: usize| {
+        writer.inline_all(nest, &vars);
+        let result = writer.fetch(node.operands[operand], &vars);
+        writer.take(result)
+    };
+    let (value, mut store) = (formula(node.operands.len() - 1), nest.store.clone().expect("a sweep is stored"));
+    let core = match node.op {
+        Op::Scan(op, axis) => Core::Sweep(axis, Sweep::Scan(op)),
+        Op::Sort { axis, descending } => Core::Sweep(axis, Sweep::Sort { descending }),
+        Op::Scatter(combine, axis) => {
+            store.index[axis] = Atom::Var(shape.len() as u32, node.ty.shape[axis]).into();
+            store.guards.push((store.index[axis], node.ty.shape[axis]));
+            Core::Sweep(axis, Sweep::Scatter(combine, formula(1)))
+        }
+        _ => unreachable!("a sweep"),
+    };
+    Stage { origin: node.origin.clone(), shape: shape.into(), extents: vec![], core, value, loads: writer.loads, store }
+}
+
 struct Writer<'a> {
     graph: &'a Graph,
     buffers: &'a [Option<BufferId>],
@@ -64,7 +88,11 @@ struct Writer<'a> {
     steps: HashMap<ValueId, StepId>,
 }
 
-impl Writer<'_> {
+impl<'a> Writer<'a> {
+    fn new(graph: &'a Graph, buffers: &'a [Option<BufferId>], var_count: usize) -> Self {
+        Writer { graph, buffers, var_count, formula: Formula::default(), loads: vec![], steps: HashMap::new() }
+    }
+
     /// Ends the current formula, with `result` as its value.
     fn take(&mut self, result: StepId) -> Formula {
         self.steps.clear();

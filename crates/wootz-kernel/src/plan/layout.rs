@@ -14,7 +14,7 @@ use super::{BufferId, Core, Element, Place, Plan, Stage, product, typical, typic
 use crate::Options;
 
 /// Gives every buffer its strides, and turns each contraction into something that can be emitted.
-pub fn lay_out(plan: &mut Plan, options: &Options) {
+pub(super) fn lay_out(plan: &mut Plan, options: &Options) {
     let stages = std::mem::take(&mut plan.stages);
     let mut wanted: HashMap<BufferId, Vec<usize>> = HashMap::new();
     for stage in stages.iter().filter(|stage| product::column_var(plan, stage).is_some()) {

@@ -1,63 +1,50 @@
-//! Gives every intermediate tensor an offset in one workspace.
+//! Gives every intermediate tensor a slot of memory.
 //!
-//! Invariant: tensors that are live during the same kernel share no byte, whatever values the
-//! symbols take. Tensors take turns in slots, and each slot is as large as its largest tenant.
+//! Invariant: tensors that are live during the same kernel are in different slots. Tensors take turns in a
+//! slot, which is made as large as its largest tenant, whatever values the symbols take.
 
 use std::collections::HashMap;
 
 use wootz_graph::Dim;
 
-use super::{BufferId, Kernel, Place, Plan, typical};
+use super::{BufferId, Place, Plan, typical};
 
-/// The slots of the workspace, which lie one after another.
-#[derive(Default)]
-pub struct Workspace {
-    /// For each slot, sizes in bytes of which the greatest is the slot's.
-    pub slots: Vec<Vec<Dim>>,
-    pub slot_of: HashMap<BufferId, usize>,
+/// The slot of each buffer that is in the workspace.
+pub fn assign_slots(plan: &Plan) -> HashMap<BufferId, usize> {
+    let in_workspace = |&buffer: &BufferId| matches!(plan[buffer].place, Place::Workspace);
+    let uses: Vec<Vec<_>> =
+        plan.kernels.iter().map(|kernel| kernel.buffers(plan).into_iter().filter(in_workspace).collect()).collect();
+    let numbered = uses.iter().enumerate();
+    let last_use: HashMap<_, _> =
+        numbered.flat_map(|(kernel, used)| used.iter().map(move |&id| (id, kernel))).collect();
+
+    let (mut slot_of, mut sizes, mut free) = (HashMap::new(), Vec::new(), Vec::new());
+    for (kernel, used) in uses.iter().enumerate() {
+        for &buffer in used {
+            slot_of.entry(buffer).or_insert_with(|| take_slot(&mut sizes, &mut free, typical(plan[buffer].bytes())));
+        }
+        free.extend(used.iter().filter(|&buffer| last_use[buffer] == kernel).map(|buffer| slot_of[buffer]));
+    }
+    slot_of
 }
 
-impl Workspace {
-    pub fn new(plan: &Plan, kernels: &[Kernel]) -> Workspace {
-        let in_workspace = |&buffer: &BufferId| matches!(plan[buffer].place, Place::Workspace);
-        let uses: Vec<Vec<_>> =
-            kernels.iter().map(|k| k.buffers(plan).into_iter().filter(in_workspace).collect()).collect();
-        let numbered = uses.iter().enumerate();
-        let last_use: HashMap<_, _> =
-            numbered.flat_map(|(kernel, used)| used.iter().map(move |&id| (id, kernel))).collect();
+/// Prefers the slot that would grow least, and among those the last freed, which is still in cache.
+fn take_slot(sizes: &mut Vec<i64>, free: &mut Vec<usize>, bytes: i64) -> usize {
+    const CANDIDATES: usize = 16;
+    let growth = |&at: &usize| bytes.saturating_sub(sizes[free[at]]).max(0);
+    let Some(best) = (0..free.len()).rev().take(CANDIDATES).min_by_key(growth) else {
+        sizes.push(bytes);
+        return sizes.len() - 1;
+    };
+    let slot = free.remove(best);
+    sizes[slot] = sizes[slot].max(bytes);
+    slot
+}
 
-        let (mut workspace, mut free) = (Workspace::default(), Vec::new());
-        for (kernel, used) in uses.iter().enumerate() {
-            for &buffer in used {
-                if !workspace.slot_of.contains_key(&buffer) {
-                    let slot = workspace.take_slot(&mut free, plan[buffer].bytes());
-                    workspace.slot_of.insert(buffer, slot);
-                }
-            }
-            free.extend(
-                used.iter().filter(|&buffer| last_use[buffer] == kernel).map(|buffer| workspace.slot_of[buffer]),
-            );
-        }
-        workspace
-    }
-
-    /// Prefers the slot that would grow least, and among those the last freed, which is still in cache.
-    fn take_slot(&mut self, free: &mut Vec<usize>, bytes: Dim) -> usize {
-        const CANDIDATES: usize = 16;
-        let growth = |&at: &usize| {
-            let size = self.slots[free[at]].iter().map(|&size| typical(size)).max().unwrap_or(0);
-            typical(bytes).saturating_sub(size).max(0)
-        };
-        let Some(best) = (0..free.len()).rev().take(CANDIDATES).min_by_key(growth) else {
-            self.slots.push(vec![bytes]);
-            return self.slots.len() - 1;
-        };
-        let slot = free.remove(best);
-        let sizes = &mut self.slots[slot];
-        if !sizes.iter().any(|&size| bytes.provably_le(size)) {
-            sizes.retain(|size| !size.provably_le(bytes));
-            sizes.push(bytes);
-        }
-        slot
+/// Adds `new` to `sizes`, and keeps only those that may be the greatest.
+pub fn keep_greatest(sizes: &mut Vec<Dim>, new: Dim) {
+    if !sizes.iter().any(|&size| new.provably_le(size)) {
+        sizes.retain(|size| !size.provably_le(new));
+        sizes.push(new);
     }
 }

@@ -11,23 +11,35 @@ mod memory;
 mod product;
 mod winograd;
 
-pub use fuse::fuse;
-pub use group::{Kernel, group};
-pub use layout::lay_out;
-pub use memory::Workspace;
+pub use group::Kernel;
+pub use memory::{assign_slots, keep_greatest};
 pub use product::{PANEL, Product, odd_lines};
 pub use winograd::{Transform, Winograd};
 
 use wootz_graph::index::{axes, compose, volume};
-use wootz_graph::{Access, DType, Dim, Formula, Read, Reduce, Scalar, Step};
+use wootz_graph::{Access, DType, Dim, Formula, Graph, Read, Reduce, Scalar, Step, ValueId};
 
-use crate::Weight;
+use crate::{Options, Target, Weight};
 
-/// All of a model's stages, in running order.
+/// Plans `graph`, and the blocks inside it.
+pub fn make(graph: &Graph, target: &Target, options: &Options) -> Plan {
+    let mut plan = fuse::fuse(graph);
+    layout::lay_out(&mut plan, options);
+    plan.kernels = group::group(&mut plan, target);
+    for stage in &mut plan.stages {
+        if let Core::Call(node, blocks) = &mut stage.core {
+            blocks.extend(graph[*node].op.blocks().iter().map(|block| make(block, target, options)));
+        }
+    }
+    plan
+}
+
+/// All the stages of a model or a block, in running order.
 #[derive(Default)]
 pub struct Plan {
     pub buffers: Vec<Buffer>,
     pub stages: Vec<Stage>,
+    pub kernels: Vec<Kernel>,
 }
 
 /// A position in [`Plan::buffers`].
@@ -55,6 +67,10 @@ pub enum Place {
     Output(usize),
     Weight(Weight),
     Workspace,
+    /// A value that a loop carries, in memory of its own that the loop takes over.
+    Carried,
+    /// A result of a branch or a loop, which is wherever that left it.
+    Returned,
     /// Private to a thread, and alive for one item of one kernel.
     Scratch,
 }
@@ -104,14 +120,26 @@ pub enum Core {
         extent: Dim,
         text: Vec<String>,
     },
-    /// Calls the host's function of this name. The loads stand for its whole operands and results.
-    External(String),
+    /// Takes the values along a variable in order.
+    Sweep(usize, Sweep),
+    /// A call in the graph, and the plans of its blocks. The loads stand for its whole operands and results.
+    Call(ValueId, Vec<Plan>),
+}
+
+/// What a sweep stores.
+pub enum Sweep {
+    /// Each value combined with those before it.
+    Scan(Reduce),
+    /// Each value, at the position that the formula gives, which the store's index has as one more variable.
+    Scatter(Option<Reduce>, Formula),
+    /// The positions of the values in sorted order, as many as the buffer has room for.
+    Sort { descending: bool },
 }
 
 impl Plan {
-    /// Adds a buffer. Inputs and outputs are row-major; the layout of the rest is chosen later.
+    /// Adds a buffer. What other code sees is row-major; the layout of the rest is chosen later.
     fn add_buffer(&mut self, dtype: DType, shape: &[Dim], place: Place) -> BufferId {
-        let is_fixed = matches!(place, Place::Input(_) | Place::Output(_));
+        let is_fixed = matches!(place, Place::Input(_) | Place::Output(_) | Place::Carried | Place::Returned);
         let mut buffer = Buffer {
             dtype,
             shape: shape.into(),
@@ -207,12 +235,12 @@ impl Stage {
         }
     }
 
-    /// A stage that calls the host's function `name` on whole `tensors`. `token` is the call's own, empty, value.
-    fn call(plan: &Plan, origin: &str, name: &str, tensors: &[BufferId], token: BufferId) -> Stage {
+    /// A stage that makes the call `node` on whole `tensors`. `token` is the call's own, empty, value.
+    fn call(plan: &Plan, origin: &str, node: ValueId, tensors: &[BufferId], token: BufferId) -> Stage {
         let start =
             |&buffer: &BufferId| Element { buffer, index: vec![Dim::ZERO; plan[buffer].shape.len()], guards: vec![] };
         let loads = tensors.iter().map(start).collect();
-        Stage { core: Core::External(name.into()), loads, ..Stage::copy(plan, origin, start(&token), token) }
+        Stage { core: Core::Call(node, vec![]), loads, ..Stage::copy(plan, origin, start(&token), token) }
     }
 
     /// The extent of each variable but the computed ones.
@@ -233,7 +261,13 @@ impl Stage {
             Core::Product(_) => 1,
             _ => 0,
         };
-        let per_element = volume(&self.extents) * per_term + 2 * (self.value.steps().len() as i64 + 2);
+        let steps = self.value.steps().len() as i64 + 2;
+        let scalar_steps = match &self.core {
+            Core::Sweep(_, Sweep::Sort { .. }) => 32,
+            Core::Sweep(..) => 1,
+            _ => 0,
+        };
+        let per_element = volume(&self.extents) * per_term + 2 * (steps + scalar_steps * lanes as i64);
         (volume(&self.shape) * per_element).floor_div(2 * lanes as i64)
     }
 }

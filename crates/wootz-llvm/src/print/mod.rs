@@ -25,6 +25,7 @@ pub(crate) fn module(functions: &[Function], all: &[Function]) -> String {
             used: &mut used,
             block: "entry".into(),
             labels: 0,
+            innermost_loop: 0,
             stack: String::new(),
         };
         printer.block(&function.body);
@@ -90,6 +91,8 @@ struct Printer<'a> {
     used: &'a mut BTreeSet<String>,
     block: String,
     labels: usize,
+    /// The label number of the loop being printed.
+    innermost_loop: usize,
 }
 
 impl Printer<'_> {
@@ -178,7 +181,9 @@ impl Printer<'_> {
                     self.line(format_args!("br i1 %enter{n}, label %loop{n}, label %after{n}"));
                     self.start(format!("loop{n}"));
                     self.line(format_args!("{var} = phi i64 [{start}, %{before}], [%next{n}, %latch{n}]"));
+                    let outer = std::mem::replace(&mut self.innermost_loop, n);
                     self.block(body);
+                    self.innermost_loop = outer;
                     self.line(format_args!("br label %latch{n}"));
                     self.start(format!("latch{n}"));
                     self.line(format_args!("%next{n} = add nsw i64 {var}, {step}"));
@@ -195,6 +200,11 @@ impl Printer<'_> {
                         self.line(format_args!("br label %after{n}"));
                     }
                     self.start(format!("after{n}"));
+                }
+                Stmt::Break => {
+                    let (n, innermost) = (self.new_label(), self.innermost_loop);
+                    self.line(format_args!("br label %after{innermost}"));
+                    self.start(format!("unreached{n}"));
                 }
                 Stmt::Return(status) => {
                     let (n, status) = (self.new_label(), self.typed(status));

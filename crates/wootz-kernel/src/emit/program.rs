@@ -1,0 +1,101 @@
+//! Gathers what the entry function uses into a program: kernels, weights, messages and external functions.
+
+use std::collections::{BTreeSet, HashMap};
+
+use wootz_graph::{Absence, Graph, Type};
+
+use super::scope::LINE;
+use super::{Launch, entry, tile};
+use crate::loops::Function;
+use crate::plan::{Core, Plan, Stage};
+use crate::{Failure, Options, Program, Signature, Target, Weight};
+
+/// Writes every function of the model.
+pub fn program(graph: &Graph, plan: &Plan, target: &Target, options: &Options) -> Program {
+    let (entry, parts) = entry::function(graph, plan, target);
+    let Parts { kernels, tiles, schedule, mut weights, failures, externals, .. } = parts;
+    let tiles = tiles.into_iter().map(|panels| tile::function(target, panels));
+    let functions = tiles.chain(kernels).chain([entry]).collect();
+
+    let signature = Signature::new(graph, weights.len());
+    for (&position, absence) in &graph.absences {
+        if let Absence::Default(tensor) = absence {
+            append(&mut weights, Weight::new(&graph.inputs[position].name, tensor.clone()));
+        }
+    }
+    let (target, options) = (target.clone(), options.clone());
+    Program { target, options, signature, functions, weights, failures, externals, schedule }
+}
+
+/// What has been used so far, each in order of first use.
+#[derive(Default)]
+pub struct Parts {
+    kernels: Vec<Function>,
+    names: HashMap<Function, String>,
+    tiles: BTreeSet<usize>,
+    schedule: Vec<String>,
+    weights: Vec<Weight>,
+    weights_by_source: HashMap<(usize, usize), Vec<usize>>,
+    failures: Vec<Failure>,
+    externals: Vec<String>,
+}
+
+impl Parts {
+    /// Names the function of `launch`, which computes `stages`, and adds it unless an equal one is there.
+    pub fn add_kernel(&mut self, launch: &mut Launch, stages: &[Stage], graph: &Graph, plan: &Plan) {
+        let name = format!("wootz_{}_{}", kind_name(stages), self.names.len());
+        let name = self.names.entry(launch.function.clone()).or_insert_with(|| {
+            self.kernels.push(Function { name: name.clone(), ..launch.function.clone() });
+            name
+        });
+        launch.function.name.clone_from(name);
+        self.tiles.extend(&launch.tiles);
+        let describe = |stage: &Stage| {
+            let ty = Type { dtype: plan[stage.store.buffer].dtype, shape: stage.shape.clone() };
+            format!("{:?} {}", stage.origin, graph.type_text(&ty))
+        };
+        self.schedule.push(format!("{name}: {}", stages.iter().map(describe).collect::<Vec<_>>().join(", ")));
+    }
+
+    /// The offset of `weight`. Equal ones are stored once.
+    pub fn add_weight(&mut self, weight: &Weight) -> u64 {
+        let (weights, kin) = (&mut self.weights, self.weights_by_source.entry(weight.source()).or_default());
+        let number = kin.iter().copied().find(|&number| weights[number].is_stored_like(weight)).unwrap_or_else(|| {
+            append(weights, weight.clone());
+            *kin.push_mut(weights.len() - 1)
+        });
+        weights[number].offset
+    }
+
+    /// The number by which generated code refers to `failure`.
+    pub fn add_failure(&mut self, failure: Failure) -> usize {
+        self.failures.push(failure);
+        self.failures.len() - 1
+    }
+
+    /// The number by which generated code refers to the host's function `name`.
+    pub fn add_external(&mut self, name: &str) -> usize {
+        self.externals.iter().position(|known| known == name).unwrap_or_else(|| {
+            self.externals.push(name.into());
+            self.externals.len() - 1
+        })
+    }
+}
+
+/// A word for a kernel's symbol, which is what a profiler shows.
+fn kind_name(stages: &[Stage]) -> &'static str {
+    let name = |stage: &Stage| match &stage.core {
+        Core::Product(product) if product.winograd.is_some() => (0, "winograd"),
+        Core::Product(_) | Core::Contraction(_) => (1, "product"),
+        Core::Reduce(..) => (2, "reduce"),
+        Core::CheckIndex { .. } => (3, "check"),
+        Core::Sweep(..) => (4, "sweep"),
+        Core::None | Core::Call(..) => (5, "map"),
+    };
+    stages.iter().map(name).min().expect("a kernel has a stage").1
+}
+
+fn append(weights: &mut Vec<Weight>, mut weight: Weight) {
+    weight.offset = weights.last().map_or(0, |last| (last.offset + last.stored_bytes()).next_multiple_of(LINE as u64));
+    weights.push(weight);
+}
