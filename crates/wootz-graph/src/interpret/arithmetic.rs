@@ -39,7 +39,8 @@ pub(crate) fn unary(op: Unary, a: Scalar) -> Scalar {
         Unary::Sinh => libm::sinh,
         Unary::Cosh => libm::cosh,
         Unary::Asinh => libm::asinh,
-        Unary::Acosh => libm::acosh,
+        // libm gives numbers for some negative arguments.
+        Unary::Acosh => |x| if x < 1.0 { f64::NAN } else { libm::acosh(x) },
         Unary::Atanh => libm::atanh,
         Unary::Sqrt => f64::sqrt,
         Unary::Floor => f64::floor,

@@ -94,6 +94,8 @@ fn low_bits(x: Value<'_>, dtype: DType) -> Value<'_> {
 pub fn unary(op: Unary, x: Value<'_>, dtype: DType) -> Value<'_> {
     let working = working_type(dtype);
     let x = if matches!(op, Unary::Reinterpret(_)) { x } else { cast(x, dtype, working) };
+    let sin = || math::sin_or(x, 0, || libm("sinf", &[x]));
+    let cos = || math::sin_or(x, 1, || libm("cosf", &[x]));
     let result = match (op, working) {
         (Unary::Reinterpret(to), _) => {
             return from_stored(low_bits(to_stored(x).reinterpret(stored_kind(to)), to), to);
@@ -113,25 +115,34 @@ pub fn unary(op: Unary, x: Value<'_>, dtype: DType) -> Value<'_> {
         (Unary::Log1p, DType::F32) => math::log1p(x),
         (Unary::Tanh, DType::F32) => math::tanh(x),
         (Unary::Erf, DType::F32) => math::erf(x),
-        (Unary::Sin, DType::F32) => math::sin_or(x, 0, || libm(["sinf", "sin"], &[x])),
-        (Unary::Cos, DType::F32) => math::sin_or(x, 1, || libm(["cosf", "cos"], &[x])),
-        (Unary::Exp, _) => libm(["expf", "exp"], &[x]),
-        (Unary::Log, _) => libm(["logf", "log"], &[x]),
-        (Unary::Tanh, _) => libm(["tanhf", "tanh"], &[x]),
-        (Unary::Erf, _) => libm(["erff", "erf"], &[x]),
-        (Unary::Sin, _) => libm(["sinf", "sin"], &[x]),
-        (Unary::Cos, _) => libm(["cosf", "cos"], &[x]),
-        (Unary::Expm1, _) => libm(["expm1f", "expm1"], &[x]),
-        (Unary::Log1p, _) => libm(["log1pf", "log1p"], &[x]),
-        (Unary::Tan, _) => libm(["tanf", "tan"], &[x]),
-        (Unary::Asin, _) => libm(["asinf", "asin"], &[x]),
-        (Unary::Acos, _) => libm(["acosf", "acos"], &[x]),
-        (Unary::Atan, _) => libm(["atanf", "atan"], &[x]),
-        (Unary::Sinh, _) => libm(["sinhf", "sinh"], &[x]),
-        (Unary::Cosh, _) => libm(["coshf", "cosh"], &[x]),
-        (Unary::Asinh, _) => libm(["asinhf", "asinh"], &[x]),
-        (Unary::Acosh, _) => libm(["acoshf", "acosh"], &[x]),
-        (Unary::Atanh, _) => libm(["atanhf", "atanh"], &[x]),
+        (Unary::Sin, DType::F32) => sin(),
+        (Unary::Cos, DType::F32) => cos(),
+        (Unary::Tan, DType::F32) => sin() / cos(),
+        (Unary::Asin, DType::F32) => math::asin(x),
+        (Unary::Acos, DType::F32) => math::acos(x),
+        (Unary::Atan, DType::F32) => math::atan(x),
+        (Unary::Sinh, DType::F32) => math::sinh(x),
+        (Unary::Cosh, DType::F32) => math::cosh(x),
+        (Unary::Asinh, DType::F32) => math::asinh(x),
+        (Unary::Acosh, DType::F32) => math::acosh(x),
+        (Unary::Atanh, DType::F32) => math::atanh(x),
+        (Unary::Exp, _) => libm("exp", &[x]),
+        (Unary::Log, _) => libm("log", &[x]),
+        (Unary::Tanh, _) => libm("tanh", &[x]),
+        (Unary::Erf, _) => libm("erf", &[x]),
+        (Unary::Sin, _) => libm("sin", &[x]),
+        (Unary::Cos, _) => libm("cos", &[x]),
+        (Unary::Expm1, _) => libm("expm1", &[x]),
+        (Unary::Log1p, _) => libm("log1p", &[x]),
+        (Unary::Tan, _) => libm("tan", &[x]),
+        (Unary::Asin, _) => libm("asin", &[x]),
+        (Unary::Acos, _) => libm("acos", &[x]),
+        (Unary::Atan, _) => libm("atan", &[x]),
+        (Unary::Sinh, _) => libm("sinh", &[x]),
+        (Unary::Cosh, _) => libm("cosh", &[x]),
+        (Unary::Asinh, _) => libm("asinh", &[x]),
+        (Unary::Acosh, _) => libm("acosh", &[x]),
+        (Unary::Atanh, _) => libm("atanh", &[x]),
     };
     cast(result, working, dtype)
 }
@@ -148,9 +159,10 @@ pub fn binary<'f>(op: Binary, a: Value<'f>, b: Value<'f>, dtype: DType) -> Value
         Binary::Mul => a * b,
         Binary::Div if is_float => a / b,
         Binary::Div => divide(a, b, sign(working)).0,
-        Binary::Rem if is_float => libm(["fmodf", "fmod"], &[a, b]),
+        Binary::Rem if is_float => libm(if working == DType::F32 { "fmodf" } else { "fmod" }, &[a, b]),
         Binary::Rem => divide(a, b, sign(working)).1,
-        Binary::Pow if is_float => libm(["powf", "pow"], &[a, b]),
+        Binary::Pow if working == DType::F32 => math::pow(a, b),
+        Binary::Pow if is_float => libm("pow", &[a, b]),
         Binary::Pow => integer_power(a, b, sign(working)),
         Binary::Min | Binary::Max => {
             // The comparison keeps `a` if either is NaN, so only `b` needs a test, and a literal needs none.
@@ -199,10 +211,9 @@ fn integer_power<'f>(base: Value<'f>, exponent: Value<'f>, sign: Sign) -> Value<
     }
 }
 
-/// Calls the f32 or the f64 function of these `names`.
-fn libm<'f>(names: [&'static str; 2], arguments: &[Value<'f>]) -> Value<'f> {
+/// Calls the function `name` for each lane.
+fn libm<'f>(name: &'static str, arguments: &[Value<'f>]) -> Value<'f> {
     let lanes = arguments.iter().fold(1, |lanes, argument| lanes.max(argument.lanes()));
     let arguments: Vec<Value> = arguments.iter().map(|argument| argument.spread(lanes)).collect();
-    let name = names[usize::from(arguments[0].kind() == Kind::F64)];
     arguments[0].builder().call(Callee::External(name), &arguments, arguments[0].ty())
 }

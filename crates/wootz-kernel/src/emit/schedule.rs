@@ -83,11 +83,11 @@ pub fn step_cost(step: &Step) -> f64 {
     use wootz_graph::{Binary, Unary};
     match step {
         Step::Const(_) | Step::Operand(_) => 0.0,
-        Step::Unary(Unary::Sin | Unary::Cos, _) | Step::Binary(Binary::Pow | Binary::Rem, ..) => 80.0,
+        Step::Unary(Unary::Sin | Unary::Cos | Unary::Tan, _) | Step::Binary(Binary::Pow | Binary::Rem, ..) => 80.0,
         Step::Unary(Unary::Exp | Unary::Log | Unary::Tanh | Unary::Erf, _) => 18.0,
         Step::Unary(Unary::Expm1 | Unary::Log1p, _) => 24.0,
-        Step::Unary(Unary::Tan | Unary::Asin | Unary::Acos | Unary::Atan, _) => 80.0,
-        Step::Unary(Unary::Sinh | Unary::Cosh | Unary::Asinh | Unary::Acosh | Unary::Atanh, _) => 80.0,
+        Step::Unary(Unary::Asin | Unary::Acos | Unary::Atan, _) => 24.0,
+        Step::Unary(Unary::Sinh | Unary::Cosh | Unary::Asinh | Unary::Acosh | Unary::Atanh, _) => 40.0,
         _ => 1.0,
     }
 }

@@ -88,10 +88,29 @@ fn transcendental_functions_keep_their_stated_error() {
         }
         let near_zeros = (0..count).map(|turns| f64::from(turns * 15) * std::f64::consts::FRAC_PI_2);
         values.extend(near_zeros.map(|x| Scalar::from_f64(dtype, x)));
-        let functions = [Exp, Log, Tanh, Erf, Sin, Cos].map(unary);
+        let near_one = (1..200).flat_map(|step| [-1.0, 1.0].map(|sign| 1.0 + sign * 0.9f64.powi(step)));
+        values.extend(near_one.flat_map(|x| [x, -x]).map(|x| Scalar::from_f64(dtype, x)));
+        let functions =
+            [Exp, Expm1, Log, Log1p, Erf, Sin, Cos, Tan, Asin, Acos, Atan, Sinh, Cosh, Tanh, Asinh, Acosh, Atanh]
+                .map(unary);
         check_all(dtype, [values.clone(), values], &functions, Tolerance::Each(tolerance));
         check_all(dtype, all_pairs(&edge_values(dtype)), &[binary(Binary::Pow)], Tolerance::Each(tolerance));
     }
+}
+
+#[test]
+fn powers_are_within_a_last_place_and_whole_ones_are_exact() {
+    let (random, single) = (&mut Random(9), |x: f64| Scalar::from_f64(DType::F32, x));
+    let pair = |_| {
+        let base = f64::from(f32::from_bits(random.next() as u32 >> 1));
+        let base = random.pick(&[base, 1.0 + base.sin() / 2.0, 1.0 + base.sin() / 1e5]);
+        // The results cover the whole range, and a little more.
+        (single(base), single((random.below(20_000) as f64 / 100.0 - 107.0) / base.ln()))
+    };
+    let pairs = <(Vec<_>, Vec<_>)>::from_iter((0..20_000).map(pair));
+    check_all(DType::F32, pairs.into(), &[binary(Binary::Pow)], Tolerance::Each(1.2e-7));
+    let whole: Vec<Scalar> = (-8..=8).map(|x| single(x.into())).collect();
+    check_all(DType::F32, all_pairs(&whole), &[binary(Binary::Pow)], Tolerance::Each(0.0));
 }
 
 #[test]
