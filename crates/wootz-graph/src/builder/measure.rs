@@ -26,6 +26,13 @@ impl Builder {
         Ok(parts.into_iter().map(|[positive, _]| positive).collect())
     }
 
+    /// The elements of `x`, whose sizes are fixed, each with rank 0. Those that are known are constants.
+    pub fn scalars(&mut self, x: ValueId) -> Result<Vec<ValueId>> {
+        let len = self.graph[x].ty.fixed_len().filter(|&len| len <= SMALL);
+        let len = len.ok_or_else(|| self.error(format!("{} must be short and of fixed length", self.type_text(x))))?;
+        (0..len as i64).map(|offset| self.pick(x, offset, MAX_TRACE)).collect()
+    }
+
     /// Whether `dim` is known only part of the way through a run.
     pub fn depends_on_data(&self, dim: Dim) -> bool {
         dim.symbols().iter().any(|&id| self.graph.symbols[id as usize].from_data)

@@ -99,3 +99,36 @@ pub fn global_max_pool(b: &mut Builder, node: &Node) -> Result<ValueId> {
     let x = node.input(0)?;
     b.reduce(Reduce::Max, x, &spatial_axes(b, x)?)
 }
+
+pub fn lp_pool(b: &mut Builder, node: &Node) -> Result<ValueId> {
+    let window = read_window(b, node)?;
+    lp_norm(b, node, |b, powers| pool(b, powers, &window, Reduce::Sum))
+}
+
+pub fn global_lp_pool(b: &mut Builder, node: &Node) -> Result<ValueId> {
+    lp_norm(b, node, |b, powers| b.reduce(Reduce::Sum, powers, &spatial_axes(b, powers)?))
+}
+
+/// The norms of the parts of the input that `sum` adds up.
+fn lp_norm(
+    b: &mut Builder,
+    node: &Node,
+    sum: impl FnOnce(&mut Builder, ValueId) -> Result<ValueId>,
+) -> Result<ValueId> {
+    let (dtype, order) = (b.dtype(node.input(0)?), node.int("p")?.unwrap_or(2));
+    if order < 1 {
+        return Err(node.error(format!("attribute \"p\" must be positive, but it is {order}")));
+    }
+    let x = widen(b, node.input(0)?)?;
+    let powers = b.map([x], |[x]| match order {
+        1 => x.abs(),
+        2 => &x * &x,
+        _ => x.abs().pow(order as f64),
+    })?;
+    let total = sum(b, powers)?;
+    b.map([total], |[total]| match order {
+        1 => total.cast(dtype),
+        2 => total.sqrt().cast(dtype),
+        _ => total.pow(1.0 / order as f64).cast(dtype),
+    })
+}

@@ -2,15 +2,16 @@
 //!
 //! Invariant: unless [`Window::leaves_input`], every tap of every window lies inside the input.
 
-use wootz_graph::{Builder, Dim, Result};
+use wootz_graph::{Builder, Dim, Result, ValueId};
 
+use super::common::moderate;
 use crate::node::Node;
 
 /// Products of two such settings, with a size added, stay within an i64.
 const LARGEST_SETTING: i64 = i32::MAX as i64;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Padding {
+pub enum Padding {
     Explicit,
     Valid,
     SameUpper,
@@ -23,6 +24,36 @@ const PADDINGS: [(&str, Padding); 4] = [
     ("SAME_UPPER", Padding::SameUpper),
     ("SAME_LOWER", Padding::SameLower),
 ];
+
+/// The attributes that place a window, with a value for each axis.
+pub struct Settings {
+    pub strides: Vec<i64>,
+    pub dilations: Vec<i64>,
+    /// Those before each axis, and then those after.
+    pub pads: Vec<i64>,
+    pub padding: Padding,
+}
+
+impl Settings {
+    /// Reads the attributes for `kernel`, and checks its sizes.
+    pub fn new(b: &mut Builder, node: &Node, kernel: &[Dim]) -> Result<Settings> {
+        let rank = kernel.len();
+        let strides = setting(node, "strides", rank, 1)?.unwrap_or(vec![1; rank]);
+        let dilations = setting(node, "dilations", rank, 1)?.unwrap_or(vec![1; rank]);
+        let pads = setting(node, "pads", 2 * rank, 0)?.unwrap_or(vec![0; 2 * rank]);
+        let padding = node.choice("auto_pad", &PADDINGS)?;
+        if padding != Padding::Explicit && pads.iter().any(|&pad| pad != 0) {
+            return Err(node.error("attributes \"pads\" and \"auto_pad\" cannot both be given"));
+        }
+        for &size in kernel {
+            b.require_at_least(size, Dim::ONE, "the kernel cannot be empty")?;
+            if size.constant_term() > LARGEST_SETTING {
+                return Err(node.error(format!("a kernel of {} is too large", b.shape_text(kernel))));
+            }
+        }
+        Ok(Settings { strides, dilations, pads, padding })
+    }
+}
 
 /// How a window moves along one axis.
 pub struct Axis {
@@ -53,22 +84,11 @@ pub struct Window(pub Vec<Axis>);
 impl Window {
     /// Reads the attributes for a `kernel` that slides over `sizes`, which has as many axes.
     pub fn new(b: &mut Builder, node: &Node, sizes: &[Dim], kernel: &[Dim], ceil_mode: bool) -> Result<Window> {
-        let rank = sizes.len();
-        let strides = setting(node, "strides", rank, 1)?.unwrap_or(vec![1; rank]);
-        let dilations = setting(node, "dilations", rank, 1)?.unwrap_or(vec![1; rank]);
-        let pads = setting(node, "pads", 2 * rank, 0)?.unwrap_or(vec![0; 2 * rank]);
-        let padding = node.choice("auto_pad", &PADDINGS)?;
-        if padding != Padding::Explicit && pads.iter().any(|&pad| pad != 0) {
-            return Err(node.error("attributes \"pads\" and \"auto_pad\" cannot both be given"));
-        }
+        let (rank, Settings { strides, dilations, pads, padding }) = (sizes.len(), Settings::new(b, node, kernel)?);
         let what = format!("a kernel of {} does not fit an image of {}", b.shape_text(kernel), b.shape_text(sizes));
         let mut axes = Vec::new();
         for axis in 0..rank {
             let (size, kernel, stride, dilation) = (sizes[axis], kernel[axis], strides[axis], dilations[axis]);
-            b.require_at_least(kernel, Dim::ONE, "the kernel cannot be empty")?;
-            if kernel.constant_term() > LARGEST_SETTING {
-                return Err(node.error(what));
-            }
             let span = (kernel - 1) * dilation + 1;
             let needed = ((size.ceil_div(stride) - 1) * stride + span - size).max(0);
             let half = needed.floor_div(2);
@@ -122,4 +142,20 @@ pub fn setting(node: &Node, name: &str, count: usize, least: i64) -> Result<Opti
         return Err(node.error(format!("attribute {name:?} must have {needed}, but it is {values:?}")));
     }
     Ok(Some(values.into()))
+}
+
+/// The batch, the channels, the height and the width of `x`.
+pub fn image_shape(b: &Builder, x: ValueId) -> Result<[Dim; 4]> {
+    b.shape(x).try_into().map_err(|_| b.error(format!("{} must have rank 4", b.type_text(x))))
+}
+
+/// The `count` sizes that an input lists.
+pub fn shape_input(b: &mut Builder, node: &Node, position: usize, count: usize, what: &str) -> Result<Vec<Dim>> {
+    let (x, len) = (node.input(position)?, Dim::fixed(count as i64));
+    if !b.dtype(x).is_integer() || b.rank(x) != 1 {
+        return Err(node.error(format!("{what} must be a list of integers, not {}", b.type_text(x))));
+    }
+    b.require_equal(b.shape(x)[0], len, &format!("{what} must have {count} values"))?;
+    let list = b.view(x, &[len], <[Dim]>::to_vec)?;
+    b.sizes(list, what)?.into_iter().map(|size| moderate(b, size, "a size")).collect()
 }
