@@ -11,6 +11,7 @@ mod recurrent;
 mod refusals;
 mod searching;
 mod spectral;
+mod transformer;
 mod windows;
 
 use wootz_graph::{DType, Graph, Result, Tensor, interpret, optimize};
