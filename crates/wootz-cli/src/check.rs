@@ -7,9 +7,9 @@
 use std::collections::{HashMap, HashSet};
 
 use anyhow::{Result, bail, ensure};
-use wootz::Options;
+use wootz::{OpenModel, Options};
 use wootz_graph::{DType, Graph, Op, Tensor};
-use wootz_onnx::{InnerTensor, ModelFile};
+use wootz_onnx::InnerTensor;
 
 use crate::{
     arguments::{Call, Check, Sizes},
@@ -24,8 +24,9 @@ use crate::{
 pub fn check(Check { call, tolerance }: &Check) -> Result<String> {
     let path = &call.subject;
     ensure!(!subject::is_library(path)?, "{} is native code, and the interpreter needs the ONNX model", path.display());
-    let (sources, options) = (Source::parse_all(&call.inputs)?, compile::options(path, &call.build)?);
-    let library = subject::compile_and_load(path, &options, call.threads)?.library;
+    let model = OpenModel::open(path)?;
+    let (sources, options) = (Source::parse_all(&call.inputs)?, compile::options(&model, &call.build)?);
+    let library = subject::compile_and_load(&model, &options, call.threads)?.library;
     let (descriptor, mut table) = (library.descriptor(), Table::default());
     let (inputs, compiled) = if sources.is_empty() {
         let (inputs, _, outputs) = made_up::find(descriptor, &Sizes::default(), |it| run::outputs(&library, it))?;
@@ -39,8 +40,7 @@ pub fn check(Check { call, tolerance }: &Check) -> Result<String> {
         (inputs, outputs)
     };
 
-    let model = ModelFile::open(path)?;
-    let graph = model.import(&options.for_import()?)?;
+    let graph = model.file.import(&options.for_import()?)?;
     let (compiled, expected) = match (compiled, interpret(&graph, &inputs)) {
         (Ok(compiled), Ok(expected)) => (compiled, expected),
         (Err(error), Err(_)) => return Err(error),
@@ -86,6 +86,7 @@ fn default_tolerance(graph: &Graph) -> f64 {
 /// Looks for the node behind a difference in the outputs.
 struct Search<'a> {
     call: &'a Call,
+    model: &'a OpenModel,
     options: &'a Options,
     inputs: &'a [Tensor],
     tolerance: f64,
@@ -98,19 +99,19 @@ struct Search<'a> {
 impl<'a> Search<'a> {
     fn new(
         call: &'a Call,
-        model: &ModelFile,
+        model: &'a OpenModel,
         options: &'a Options,
         inputs: &'a [Tensor],
         tolerance: f64,
     ) -> Result<Self> {
-        let mut suspects = model.tensors(&options.for_import()?)?;
-        let graph = model.import(&exposing(options, &suspects).for_import()?)?;
+        let mut suspects = model.file.tensors(&options.for_import()?)?;
+        let graph = model.file.import(&exposing(options, &suspects).for_import()?)?;
         let constants = graph.outputs.iter().filter(|port| matches!(graph[port.value].op, Op::Constant(_)));
         let constants: HashSet<_> = constants.map(|port| &port.name).collect();
         suspects.retain(|suspect| !constants.contains(&suspect.name));
         let names = graph.outputs.iter().map(|port| port.name.clone());
         let expected = names.zip(interpret(&graph, inputs)?).collect();
-        Ok(Search { call, options, inputs, tolerance, suspects, expected })
+        Ok(Search { call, model, options, inputs, tolerance, suspects, expected })
     }
 
     fn cause(&self) -> Result<String> {
@@ -137,7 +138,7 @@ impl<'a> Search<'a> {
     /// How each output differs, if it does, in a library that also has the outputs `exposed`.
     fn differences(&self, exposed: &[InnerTensor]) -> Result<HashMap<String, String>> {
         let options = exposing(self.options, exposed);
-        let library = subject::compile_and_load(&self.call.subject, &options, self.call.threads)?.library;
+        let library = subject::compile_and_load(self.model, &options, self.call.threads)?.library;
         let outputs = library.descriptor().outputs.iter().zip(run::outputs(&library, self.inputs)?);
         let differing = outputs.filter_map(|(info, compiled)| {
             Some((info.name.clone(), compare(&compiled, &self.expected[&info.name], self.tolerance).err()?))

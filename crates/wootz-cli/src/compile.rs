@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use wootz::{DType, Options, Stage, output::Destination};
+use wootz::{DType, OpenModel, Options, Stage, output::Destination};
 
 use crate::{
     arguments::{Build, Compile, Emit},
@@ -17,7 +17,8 @@ use crate::{
 
 pub fn compile(Compile { model, output, emit, build }: &Compile) -> Result<String> {
     ensure!(!subject::is_library(model)?, "{} is native code, not an ONNX model", model.display());
-    let read = files_read(model, build)?;
+    let model = &OpenModel::open(model)?;
+    let read = files_read(model.sources(), build)?;
     let destination = output.as_deref().map(|path| Destination::new(path, &read)).transpose()?;
     let options = options(model, build)?;
     let stage = match emit {
@@ -32,24 +33,24 @@ pub fn compile(Compile { model, output, emit, build }: &Compile) -> Result<Strin
     };
     let text = with_progress(|progress| {
         progress("compiling");
-        wootz::emit(model, stage, &options)
+        model.emit(stage, &options)
     })?;
     let Some(destination) = destination else { return Ok(text) };
     destination.replace(|file| file.write_all(text.as_bytes()))?;
     Ok(String::new())
 }
 
-pub fn build_library(model: &Path, output: &Path, options: &Options) -> Result<()> {
-    Ok(with_progress(|progress| wootz::compile_with_progress(model, output, options, progress))?)
+pub fn build_library(model: &OpenModel, output: &Path, options: &Options) -> Result<()> {
+    Ok(with_progress(|progress| model.compile(output, options, progress))?)
 }
 
-/// The files that no output may replace.
-pub fn files_read(model: &Path, build: &Build) -> Result<Vec<PathBuf>> {
+/// The files that no output may replace: those of the `subject`, and those that `build` names.
+pub fn files_read(subject: Vec<PathBuf>, build: &Build) -> Result<Vec<PathBuf>> {
     let constants = Source::parse_all(&build.constants)?.into_iter().map(|source| source.path);
-    Ok(wootz::output::model_files(model).into_iter().chain(constants).collect())
+    Ok(subject.into_iter().chain(constants).collect())
 }
 
-pub fn options(model: &Path, build: &Build) -> Result<Options> {
+pub fn options(model: &OpenModel, build: &Build) -> Result<Options> {
     let mut options = Options::new().strict_math(build.strict_math);
     if let Some(cpu) = &build.target {
         options = options.target(cpu);
@@ -62,7 +63,7 @@ pub fn options(model: &Path, build: &Build) -> Result<Options> {
     }
     options = build.overridable.iter().fold(options, Options::overridable);
     options = build.outputs.iter().fold(options, Options::output);
-    let declared = if build.constants.is_empty() { Vec::new() } else { wootz_onnx::survey(model)?.inputs };
+    let declared = if build.constants.is_empty() { Vec::new() } else { model.file.survey(&Default::default()).inputs };
     for source in Source::parse_all(&build.constants)? {
         let unnamed = || format!("--const {0}: name its input, as in INPUT={0}", source.path.display());
         let name = source.name.as_deref().with_context(unnamed)?;

@@ -1,11 +1,11 @@
 //! `wootz inspect`. A model goes through every stage that can refuse it, but nothing is written, loaded or run.
 
-use std::{collections::BTreeMap, path::Path};
+use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
-use wootz::{Descriptor, Dimension, Options, Stage, TensorInfo, WeightInfo};
-use wootz_onnx::{Declared, DeclaredDim, ModelFile, Survey, Unsupported};
+use wootz::{Descriptor, Dimension, OpenModel, Options, Stage, TensorInfo, WeightInfo};
+use wootz_onnx::{Declared, DeclaredDim, Survey, Unsupported};
 
 use crate::{
     arguments::Inspect,
@@ -22,20 +22,22 @@ pub fn inspect(Inspect { subject, weights, json, build }: &Inspect) -> Result<St
         if *json { format!("{:#}\n", library_json(&descriptor)) } else { library_text(&descriptor, *weights) }
     } else {
         ensure!(!weights, "--weights lists what a library stores, so compile {} first", subject.display());
-        let (model, options) = (ModelFile::open(subject)?, compile::options(subject, build)?);
-        let (survey, obstacles) = (model.survey(&options.for_import()?), obstacles(subject, &model, &options)?);
+        let model = OpenModel::open(subject)?;
+        let options = compile::options(&model, build)?;
+        let (survey, obstacles) = (model.file.survey(&options.for_import()?), obstacles(&model, &options)?);
         if *json { format!("{:#}\n", model_json(&survey, &obstacles)) } else { model_text(&survey, &obstacles) }
     })
 }
 
 /// All that keeps the importer from taking `model`, or else the first refusal of a later stage.
-fn obstacles(path: &Path, model: &ModelFile, options: &Options) -> Result<Vec<String>> {
+fn obstacles(model: &OpenModel, options: &Options) -> Result<Vec<String>> {
     with_progress(|progress| {
         progress("reading the model");
-        let mut obstacles: Vec<_> = model.obstacles(&options.for_import()?).iter().map(ToString::to_string).collect();
+        let mut obstacles: Vec<_> =
+            model.file.obstacles(&options.for_import()?).iter().map(ToString::to_string).collect();
         if obstacles.is_empty() {
             progress("generating kernels");
-            obstacles.extend(wootz::emit(path, Stage::Kernels, options).err().map(|error| error.to_string()));
+            obstacles.extend(model.emit(Stage::Kernels, options).err().map(|error| error.to_string()));
         }
         Ok(obstacles)
     })

@@ -12,7 +12,9 @@ pub fn run(Run { call, output }: &Run) -> Result<String> {
     let destination = output.as_deref().map(|path| {
         let format = files::Format::of(path).ok().filter(|&format| format != files::Format::Npz);
         ensure!(format.is_none(), "cannot write {}: outputs are saved as an .npz archive", path.display());
-        let mut read = compile::files_read(&call.subject, &call.build)?;
+        // A library, like any file that is not a model, names no other.
+        let own = wootz::OpenModel::open(&call.subject).map_or(vec![call.subject.clone()], |model| model.sources());
+        let mut read = compile::files_read(own, &call.build)?;
         read.extend(sources.iter().map(|source| source.path.clone()));
         Ok(Destination::new(path, &read)?)
     });

@@ -10,7 +10,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use wootz::{Library, Options};
+use wootz::{Library, OpenModel, Options};
 
 use crate::{
     arguments::{Build, Call, Sizes},
@@ -45,7 +45,8 @@ pub fn load(call: &Call) -> Result<Loaded> {
         refuse_options(subject, build)?;
         return open(subject, call.threads, None);
     }
-    compile_and_load(subject, &compile::options(subject, build)?, call.threads)
+    let model = OpenModel::open(subject)?;
+    compile_and_load(&model, &compile::options(&model, build)?, call.threads)
 }
 
 /// Refuses the options of `build`, other than sizes, since `library` is compiled already.
@@ -64,7 +65,7 @@ pub fn refuse_sizes(subject: &Path, sizes: &Sizes) -> Result<()> {
     Ok(())
 }
 
-pub fn compile_and_load(model: &Path, options: &Options, threads: usize) -> Result<Loaded> {
+pub fn compile_and_load(model: &OpenModel, options: &Options, threads: usize) -> Result<Loaded> {
     // A loaded library outlives its file, so nothing is left behind if the run is interrupted.
     let folder = tempfile::tempdir().context("cannot make a temporary folder")?;
     let (path, start) = (folder.path().join("model.so"), Instant::now());

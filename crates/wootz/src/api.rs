@@ -50,8 +50,8 @@ use wootz_ffi::{
 };
 
 use crate::Options;
-use crate::output::{Destination, model_files};
-use crate::pipeline::{self, Goal, Stage};
+use crate::output::Destination;
+use crate::pipeline::{self, Goal, OpenModel, Stage};
 use crate::te::operation::{Operation, reduction_named};
 use crate::te::{self, Expr, IterVar, Tensor};
 
@@ -112,8 +112,8 @@ fn options(settings: Settings) -> Result<Options> {
 }
 
 register_function!("wootz.import", |path: &str, settings: Settings| -> Result<_> {
-    let graph = pipeline::import(Path::new(path), &options(settings)?)?;
-    Ok(Graph { graph, sources: model_files(Path::new(path)) }.into_object())
+    let (options, model) = (options(settings)?, OpenModel::open(Path::new(path))?);
+    Ok(Graph { graph: model.import(&options)?, sources: model.sources() }.into_object())
 });
 
 register_function!("wootz.optimize", |Graph { graph, sources }: Graph| -> Result<_> {

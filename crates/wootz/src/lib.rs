@@ -28,7 +28,7 @@ pub mod te;
 
 pub use options::Options;
 pub use parameters::Parameters;
-pub use pipeline::{Stage, compile, compile_with_progress, emit};
+pub use pipeline::{OpenModel, Stage, compile, compile_with_progress, emit};
 pub use wootz_abi::{DLDataType, DLDevice, DLTensor};
 pub use wootz_ffi as ffi;
 pub use wootz_runtime::{Access, Argument, Canceller, Element, Execution, Key, Memory, Running};

@@ -54,13 +54,7 @@ impl Destination {
     }
 }
 
-/// A model's file, and those that hold its external data. What is not a readable model has none.
-pub fn model_files(model: &Path) -> Vec<PathBuf> {
-    let external = wootz_onnx::survey(model).map_or(vec![], |survey| survey.external_files);
-    external.iter().map(|file| folder_of(model).join(file)).chain([model.into()]).collect()
-}
-
-fn folder_of(path: &Path) -> &Path {
+pub(crate) fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 

@@ -1,11 +1,15 @@
 //! Every stage of the compiler, in order. The same model and options give the same bytes.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use wootz_ffi::{Function, Module};
 use wootz_graph::Graph;
+use wootz_onnx::ModelFile;
 
-use crate::{Error, Options, output::Destination};
+use crate::{
+    Error, Options,
+    output::{Destination, folder_of},
+};
 
 /// A form that a model takes on its way to a library. The texts are for people, and may change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,15 +39,49 @@ pub fn compile_with_progress(
     options: &Options,
     progress: impl Fn(&str) + Sync,
 ) -> Result<(), Error> {
-    let sources = crate::output::model_files(model.as_ref());
-    let destination = Destination::new(output.as_ref(), &sources)?;
-    progress("reading the model");
-    pipeline(import(model.as_ref(), options)?, options, Goal::Library(destination.path()), &progress).map(drop)
+    OpenModel::open(model.as_ref())?.compile(output.as_ref(), options, &progress)
 }
 
 /// Compiles the ONNX file `model` as far as `stage`, and returns that as text.
 pub fn emit(model: impl AsRef<Path>, stage: Stage, options: &Options) -> Result<String, Error> {
-    pipeline(import(model.as_ref(), options)?, options, Goal::Text(stage), &|_| {})
+    OpenModel::open(model.as_ref())?.emit(stage, options)
+}
+
+/// A model's file, decoded once for all that a job asks of it.
+#[doc(hidden)] // Shared with the command line; not a stable interface.
+pub struct OpenModel {
+    path: PathBuf,
+    pub file: ModelFile,
+}
+
+impl OpenModel {
+    pub fn open(path: &Path) -> Result<OpenModel, Error> {
+        Ok(OpenModel { path: path.into(), file: ModelFile::open(path).map_err(Error::new)? })
+    }
+
+    /// The model's file, and those that hold its external data.
+    pub fn sources(&self) -> Vec<PathBuf> {
+        let external = self.file.external_files().into_iter().map(|file| folder_of(&self.path).join(file));
+        external.chain([self.path.clone()]).collect()
+    }
+
+    /// See [`compile_with_progress`].
+    pub fn compile(&self, output: &Path, options: &Options, progress: &(dyn Fn(&str) + Sync)) -> Result<(), Error> {
+        let destination = Destination::new(output, &self.sources())?;
+        progress("reading the model");
+        pipeline(self.import(options)?, options, Goal::Library(destination.path()), progress).map(drop)
+    }
+
+    /// See [`emit`].
+    pub fn emit(&self, stage: Stage, options: &Options) -> Result<String, Error> {
+        pipeline(self.import(options)?, options, Goal::Text(stage), &|_| {})
+    }
+
+    pub(crate) fn import(&self, options: &Options) -> Result<Graph, Error> {
+        // A misspelt target is refused before the weights are read.
+        options.resolve_target()?;
+        self.file.import(&options.for_import()?).map_err(Error::new)
+    }
 }
 
 /// Compiles `graph` and loads it. The library's file is gone when this returns.
@@ -52,12 +90,6 @@ pub(crate) fn function(graph: Graph, options: &Options) -> wootz_ffi::Result<Fun
     let library = folder.path().join("function.so");
     pipeline(graph, options, Goal::Library(&library), &|_| {})?;
     Module::load(&library)?.function("main")
-}
-
-pub(crate) fn import(model: &Path, options: &Options) -> Result<Graph, Error> {
-    // A misspelt target is refused before a large model is read.
-    options.resolve_target()?;
-    wootz_onnx::import(model, &options.for_import()?).map_err(Error::new)
 }
 
 #[derive(PartialEq)]

@@ -56,13 +56,8 @@ impl Builder {
     /// Requires every element of the bool tensor `conditions` to be true. Any other run fails, saying `what`.
     pub fn require_all(&mut self, conditions: ValueId, what: &str) -> Result<()> {
         let axes: Vec<usize> = (0..self.rank(conditions)).collect();
-        let all = self.reduce(Reduce::Min, conditions, &axes).and_then(|all| self.condition(all))?;
-        match self.measure(all)?[0] {
-            Dim::ONE => {}
-            Dim::ZERO => return Err(self.certain_failure(self.error(what))),
-            holds => self.check_zero(holds - 1, self.error(what)),
-        }
-        Ok(())
+        let all = self.reduce(Reduce::Min, conditions, &axes)?;
+        self.require_true(all, self.error(what))
     }
 
     /// Each element as two that it is the difference of.
