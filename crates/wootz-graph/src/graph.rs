@@ -83,6 +83,14 @@ pub struct Access {
     pub padded: bool,
 }
 
+/// The type of a contraction of these operands, if they can be multiplied.
+pub(crate) fn contraction_type(a: DType, b: DType) -> Option<DType> {
+    match (a, b) {
+        (DType::I8 | DType::U8, DType::I8 | DType::U8) => Some(DType::I32),
+        _ => (a == b && a != DType::Bool).then_some(a),
+    }
+}
+
 /// The primitives.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Op {
@@ -98,7 +106,8 @@ pub enum Op {
     View(Vec<Dim>),
     /// Combines the operand along these ascending axes, which have size 1 in the result.
     Reduce(Reduce, Vec<usize>),
-    /// Sums products of two operands of the result's type: matrix products and convolutions.
+    /// Sums products of two operands: matrix products and convolutions. They have the result's type, except
+    /// that 8-bit integers, signed or not, are multiplied and summed in i32.
     Contraction {
         /// How each operand is read. Weights, if there are any, come second.
         operands: [Access; 2],

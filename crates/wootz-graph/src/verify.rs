@@ -6,6 +6,7 @@
 use std::collections::HashSet;
 
 use crate::control::bound_symbol;
+use crate::graph::contraction_type;
 use crate::{
     Atom, Carry, Check, DType, Dim, Error, Formula, Graph, Index, Node, Op, Result, Step, StepId, Tensor, Type,
 };
@@ -112,10 +113,10 @@ impl Graph {
                 reduced
             }
             (Op::Contraction { operands: access, .. }, [a, b]) => {
-                ensure!(a.dtype == b.dtype && a.dtype != DType::Bool, "the factors must have one numeric type");
+                let dtype = contraction_type(a.dtype, b.dtype).ok_or("the factors must have one numeric type")?;
                 self.verify_index(&access[0].index, a, &vars)?;
                 self.verify_index(&access[1].index, b, &vars)?;
-                Type { dtype: a.dtype, shape: shape.clone() }
+                Type { dtype, shape: shape.clone() }
             }
             (&Op::Concat(axis), [first, ..]) => joined(first, &operands, axis)?,
             (Op::Indexed { formula, reduction }, _) => {

@@ -17,6 +17,7 @@ pub use repeat::Iteration;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
+use crate::graph::contraction_type;
 use crate::index::axes;
 use crate::{
     Absence, Access, DType, Dim, Error, Expr, Graph, Node, Op, Port, Reduce, Result, Scalar, Symbol, Tensor, Type,
@@ -176,6 +177,7 @@ impl Builder {
 
     /// Sums products of `operands` over variables with the given `extents`. `access` receives the
     /// result's variables and the summed ones, and answers for the indices that it returns.
+    /// The result has the operands' type, or is i32 if they are 8-bit integers.
     pub fn contract(
         &mut self,
         operands: [ValueId; 2],
@@ -183,11 +185,10 @@ impl Builder {
         extents: &[Dim],
         access: impl FnOnce(&[Dim], &[Dim]) -> [Access; 2],
     ) -> Result<ValueId> {
-        let dtype = self.dtype(operands[0]);
-        if dtype != self.dtype(operands[1]) || dtype == DType::Bool {
+        let Some(dtype) = contraction_type(self.dtype(operands[0]), self.dtype(operands[1])) else {
             let [a, b] = operands.map(|operand| self.type_text(operand));
             return Err(self.error(format!("cannot multiply {a} by {b}: they must have one numeric type")));
-        }
+        };
         let vars = axes(&[shape, extents].concat());
         let op =
             Op::Contraction { operands: access(&vars[..shape.len()], &vars[shape.len()..]), extents: extents.into() };

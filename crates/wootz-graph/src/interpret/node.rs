@@ -104,7 +104,7 @@ fn contraction(
 ) -> Result<Tensor> {
     let (places, dtype) = (strides(&result.shape), result.dtype);
     let mut readers = [0, 1].map(|side| {
-        let outside = access[side].padded.then(|| Scalar::from_i128(dtype, 0));
+        let outside = access[side].padded.then(|| Scalar::from_i128(from[side].dtype(), 0));
         Reader::new(from[side], access[side].index.iter().copied().map(Index::Dim), outside, symbols, space)
     });
     let mut factors = [Vec::new(), Vec::new()];
@@ -118,9 +118,10 @@ fn contraction(
             lanes.push(total.to_bits());
             return Ok(());
         }
-        for (reader, factor) in readers.iter_mut().zip(&mut factors) {
+        for ((reader, factor), source) in readers.iter_mut().zip(&mut factors).zip(from) {
             reader.read(run, &[], lanes)?;
-            widen(dtype, lanes, factor);
+            factor.resize(lanes.len(), 0);
+            cast(source.dtype(), accumulator(dtype), factor, lanes);
         }
         combine(Binary::Mul, accumulator(dtype), lanes, &factors[0], &factors[1]);
         Ok(())

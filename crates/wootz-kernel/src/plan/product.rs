@@ -58,10 +58,13 @@ pub(super) fn choose(plan: &mut Plan, stage: &mut Stage, options: &Options) {
     let Core::Contraction(operands) = &stage.core else { return };
     let [lhs, rhs] = operands.clone();
     let Some(column) = column_var(plan, stage) else {
-        let (dtype, mut term) = (plan[lhs.0.buffer].dtype, Formula::default());
+        let (stored, mut term) = (plan[lhs.0.buffer].dtype, Formula::default());
+        let dtype = if matches!(stored, DType::I8 | DType::U8) { DType::I32 } else { stored };
         let [a, b] = [lhs, rhs].map(|(view, access)| {
             stage.loads.push(view.at(&access.index, access.padded));
-            term.push(read_or_zero(stage.loads.len() - 1, dtype), dtype)
+            let stored = plan[view.buffer].dtype;
+            let factor = term.push(read_or_zero(stage.loads.len() - 1, stored), stored);
+            if stored == dtype { factor } else { term.push(Step::Cast(factor), dtype) }
         });
         term.push(Step::Binary(Binary::Mul, a, b), dtype);
         stage.core = Core::Reduce(Reduce::Sum, term);

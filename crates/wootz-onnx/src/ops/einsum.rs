@@ -160,7 +160,8 @@ fn multiply(b: &mut Builder, pair: [Term; 2], sizes: &Sizes, is_needed: impl Fn(
             [lhs, rhs].map(|term| Access { index: term.index(&all, &[at, moving].concat()), padded: false })
         })?
     };
-    Ok(Term { value, labels })
+    // A sum of 8-bit products is wider than the term that it may meet next.
+    Ok(Term { value: b.cast(value, b.dtype(lhs.value))?, labels })
 }
 
 impl Term {

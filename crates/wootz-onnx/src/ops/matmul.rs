@@ -81,7 +81,7 @@ pub fn grouped_matmul(b: &mut Builder, node: &Node) -> Result<ValueId> {
 }
 
 /// numpy's `matmul` in the working type, after swapping the last two axes of each `transposed` operand.
-fn product(b: &mut Builder, operands: [ValueId; 2], transposed: [bool; 2]) -> Result<ValueId> {
+pub fn product(b: &mut Builder, operands: [ValueId; 2], transposed: [bool; 2]) -> Result<ValueId> {
     let what = format!("cannot multiply {} by {}", b.type_text(operands[0]), b.type_text(operands[1]));
     let (lhs_batch, rows, lhs_inner) = matrices(shape_of_rank(b, operands[0], 1)?, !transposed[0]);
     let (rhs_batch, columns, rhs_inner) = matrices(shape_of_rank(b, operands[1], 1)?, transposed[1]);

@@ -6,8 +6,8 @@ use super::common::{divide, is_inside, mean_along, shape_of_rank, widen};
 use super::window::{Axis, Window, setting};
 use crate::node::Node;
 
-fn read_window(b: &mut Builder, node: &Node) -> Result<Window> {
-    let sizes = shape_of_rank(b, node.input(0)?, 3)?.split_off(2);
+fn read_window(b: &mut Builder, node: &Node, x: ValueId) -> Result<Window> {
+    let sizes = shape_of_rank(b, x, 3)?.split_off(2);
     let kernel = setting(node, "kernel_shape", sizes.len(), 1)?.ok_or_else(|| node.missing("kernel_shape"))?;
     let kernel: Vec<Dim> = kernel.into_iter().map(Dim::fixed).collect();
     Window::new(b, node, &sizes, &kernel, node.flag_or("ceil_mode", false)?)
@@ -23,7 +23,8 @@ fn pool(b: &mut Builder, x: ValueId, window: &Window, op: Reduce) -> Result<Valu
 }
 
 pub fn max_pool(b: &mut Builder, node: &Node) -> Result<Vec<ValueId>> {
-    let (x, window) = (node.input(0)?, read_window(b, node)?);
+    let x = node.input(0)?;
+    let window = read_window(b, node, x)?;
     let column_major = node.flag_or("storage_order", false)?;
     let peaks = pool(b, x, &window, Reduce::Max)?;
     if !node.wants_output(1) {
@@ -57,7 +58,12 @@ fn peak_indices(b: &mut Builder, x: ValueId, peaks: ValueId, window: &Window, co
 }
 
 pub fn average_pool(b: &mut Builder, node: &Node) -> Result<ValueId> {
-    let (x, window) = (node.input(0)?, read_window(b, node)?);
+    average_windows(b, node, node.input(0)?)
+}
+
+/// The mean of `x` under each of the windows that the attributes of `node` describe.
+pub fn average_windows(b: &mut Builder, node: &Node, x: ValueId) -> Result<ValueId> {
+    let window = read_window(b, node, x)?;
     let counts_pads = node.flag_or("count_include_pad", false)?;
     let wide = widen(b, x)?;
     let total = pool(b, wide, &window, Reduce::Sum)?;
@@ -101,7 +107,7 @@ pub fn global_max_pool(b: &mut Builder, node: &Node) -> Result<ValueId> {
 }
 
 pub fn lp_pool(b: &mut Builder, node: &Node) -> Result<ValueId> {
-    let window = read_window(b, node)?;
+    let window = read_window(b, node, node.input(0)?)?;
     lp_norm(b, node, |b, powers| pool(b, powers, &window, Reduce::Sum))
 }
 

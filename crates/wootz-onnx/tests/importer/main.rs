@@ -6,6 +6,7 @@ mod elementwise;
 mod files;
 mod indexing;
 mod options;
+mod quantized;
 mod random;
 mod recurrent;
 mod refusals;
