@@ -11,7 +11,7 @@ mod signature;
 mod target;
 mod weight;
 
-pub use program::{Failure, FailureKind, Program};
+pub use program::{Failure, FailureKind, Program, Scheduled};
 pub use signature::{Argument, Signature};
 pub use target::Target;
 pub use weight::Weight;
@@ -19,12 +19,20 @@ pub use wootz_graph::Error;
 
 use wootz_graph::Graph;
 
-/// Choices that change the arithmetic of generated code.
+/// Choices that change generated code.
 #[derive(Clone, Debug, Default)]
 pub struct Options {
     /// Keeps subnormal numbers, and avoids algorithms that can spread an infinity to its neighbours.
     pub strict_math: bool,
+    /// Avoids algorithms that make weights larger.
+    pub small: bool,
+    /// Calls the external function [`PROFILE_HOOK`] just before and just after each kernel.
+    pub profile: bool,
 }
+
+/// Takes one i64 vector: the kernel's position in [`Program::schedule`], 0 before it or 1 after it, and then the
+/// arithmetic operations of its plain formula and the bytes that it must read and write.
+pub const PROFILE_HOOK: &str = "wootz.profile.mark";
 
 /// Generates the code and weights that compute `graph` on `target`.
 pub fn lower(graph: &Graph, target: &Target, options: &Options) -> Result<Program, Error> {

@@ -21,8 +21,26 @@ pub struct Program {
     pub failures: Vec<Failure>,
     /// The names of the functions that the host must supply. Generated code refers to them by position.
     pub externals: Vec<String>,
-    /// A line for each kernel launch, for people to read.
-    pub schedule: Vec<String>,
+    /// Each place where a kernel is launched.
+    pub schedule: Vec<Scheduled>,
+}
+
+/// A kernel launch, for people to read.
+#[derive(Clone, Debug)]
+pub struct Scheduled {
+    /// The kernel's symbol, which equal kernels share.
+    pub symbol: String,
+    /// For each of its stages, the main node's name and the type of its result.
+    pub stages: Vec<(String, String)>,
+    /// The model's names for all the nodes that it computes.
+    pub nodes: Vec<String>,
+}
+
+impl fmt::Display for Scheduled {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let stages: Vec<String> = self.stages.iter().map(|(origin, ty)| format!("{origin:?} {ty}")).collect();
+        write!(f, "{}: {}", self.symbol, stages.join(", "))
+    }
 }
 
 /// The text of an error. A number goes between each two pieces.

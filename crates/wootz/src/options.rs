@@ -96,6 +96,6 @@ impl Options {
     }
 
     pub(crate) fn for_kernels(&self) -> wootz_kernel::Options {
-        wootz_kernel::Options { strict_math: self.strict_math }
+        wootz_kernel::Options { strict_math: self.strict_math, ..Default::default() }
     }
 }

@@ -30,15 +30,11 @@ impl<'f> Run<'_, 'f> {
     }
 
     fn external(&self, name: &str, tensors: &[BufferId]) {
-        let (entry, f) = (self.entry, self.entry.f);
-        let record = |id: &BufferId| {
+        let tensor = |id: &BufferId| {
             let Buffer { dtype, shape, .. } = &self.plan[*id];
-            let sizes = entry.array(shape.iter().map(|&size| self.sizes.value(size)).collect());
-            [self.addresses[id], f.int(*dtype as i64), f.int(shape.len() as i64), sizes]
+            (self.addresses[id], *dtype, shape.iter().map(|&size| self.sizes.value(size)).collect())
         };
-        let records = entry.array(tensors.iter().flat_map(record).collect());
-        let number = entry.parts.borrow_mut().add_external(name);
-        entry.attempt("wootz_external", &[f.int(number as i64), records, f.int(tensors.len() as i64)]);
+        self.entry.external(name, tensors.iter().map(tensor).collect());
     }
 
     fn branch(&self, branch: &Branch, plans: &[Plan], operands: &[BufferId]) -> Vec<Reservation<'f>> {

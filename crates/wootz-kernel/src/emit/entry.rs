@@ -9,7 +9,7 @@
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use wootz_graph::{Check, Dim, Graph, Timeline, ValueId};
+use wootz_graph::{Check, DType, Dim, Graph, Timeline, ValueId};
 
 use super::integers::Integers;
 use super::program::Parts;
@@ -17,13 +17,13 @@ use super::scope::LINE;
 use super::{Launch, launch};
 use crate::loops::{Builder, Callee, Function, Inst, Kind, Value};
 use crate::plan::{BufferId, Core, Kernel, Place, Plan, Stage, assign_slots, keep_greatest};
-use crate::{Failure, FailureKind, Target};
+use crate::{Failure, FailureKind, Options, PROFILE_HOOK, Target};
 
 /// The number of the first failure.
 const OVERFLOW: usize = 0;
 
 /// Writes the entry function, and returns it with what it uses.
-pub fn function(graph: &Graph, plan: &Plan, target: &Target) -> (Function, Parts) {
+pub fn function(graph: &Graph, plan: &Plan, target: &Target, options: &Options) -> (Function, Parts) {
     let f = Builder::new(&[Kind::Ptr; 3]);
     let ([call, inputs, given], count) = (f.parameters(), graph.symbols.len());
     let symbols = f.stack(Kind::I64.times(1), count + 1);
@@ -31,7 +31,8 @@ pub fn function(graph: &Graph, plan: &Plan, target: &Target) -> (Function, Parts
         symbols.set_element(number, given.element(number, Kind::I64));
     }
     symbols.set_element(count as i64, f.call(Callee::External("wootz_threads"), &[call], Kind::I64.times(1)));
-    let entry = Entry { f: &f, call, symbols, symbol_count: count, target, parts: RefCell::default(), model: graph };
+    let entry =
+        Entry { f: &f, call, symbols, symbol_count: count, target, options, parts: RefCell::default(), model: graph };
     entry.failure(FailureKind::Size, &["the inputs' dimensions are too large: a size overflows".into()]);
 
     let inputs: Vec<Value> = (0..graph.inputs.len() as i64).map(|number| inputs.element(number, Kind::Ptr)).collect();
@@ -53,6 +54,7 @@ pub(super) struct Entry<'f> {
     pub symbols: Value<'f>,
     symbol_count: usize,
     target: &'f Target,
+    options: &'f Options,
     model: &'f Graph,
     pub parts: RefCell<Parts>,
 }
@@ -113,7 +115,7 @@ impl<'f> Entry<'f> {
         }
     }
 
-    pub fn array(&self, values: Vec<Value<'f>>) -> Value<'f> {
+    fn array(&self, values: Vec<Value<'f>>) -> Value<'f> {
         let array = self.f.stack(Kind::I64.times(1), values.len().max(1));
         values.into_iter().zip(0..).for_each(|(value, number)| array.set_element(number, value));
         array
@@ -143,6 +145,16 @@ impl<'f> Entry<'f> {
     pub fn attempt(&self, name: &'static str, arguments: &[Value<'f>]) {
         let status = self.f.call(Callee::External(name), &[&[self.call], arguments].concat(), Kind::I32.times(1));
         self.f.if_then(!status.equal(0), || self.f.return_status(-1));
+    }
+
+    /// Calls the host's function `name` on row-major tensors, each an address, a type and a shape.
+    pub fn external(&self, name: &str, tensors: Vec<(Value<'f>, DType, Vec<Value<'f>>)>) {
+        let (f, number, count) = (self.f, self.parts.borrow_mut().add_external(name), tensors.len());
+        let record = |(address, dtype, shape): (_, DType, Vec<_>)| {
+            [address, f.int(dtype as i64), f.int(shape.len() as i64), self.array(shape)]
+        };
+        let records = self.array(tensors.into_iter().flat_map(record).collect());
+        self.attempt("wootz_external", &[f.int(number as i64), records, f.int(count as i64)]);
     }
 
     /// Room for `bytes`, which starts with the first `keep` that the reservation held.
@@ -281,7 +293,20 @@ impl<'f> Run<'_, 'f> {
         for (buffer, number) in launch.buffers.iter().zip(1..) {
             arguments.set_element(number, self.addresses[buffer]);
         }
-        let (name, items) = (launch.function.name, self.sizes.value(launch.items));
+        let mark = |is_end: bool| {
+            let iterations = |stage: &Stage| stage.var_extents().into_iter().product::<Dim>();
+            let most = stages.iter().map(iterations).fold(Dim::ZERO, Dim::max);
+            // A gather reads little of a large table.
+            let bytes = |&id: &BufferId| self.plan[id].bytes().min(most * self.plan[id].dtype.size() as i64);
+            let work = [stages.iter().map(Stage::operations).sum(), launch.buffers.iter().map(bytes).sum()];
+            let facts = [[launch.number as i64, is_end.into()].map(Dim::fixed), work].concat();
+            let facts = entry.array(facts.into_iter().map(|fact| estimates.value(fact)).collect());
+            entry.external(PROFILE_HOOK, vec![(facts, DType::I64, vec![f.int(4)])]);
+        };
+        if entry.options.profile {
+            mark(false);
+        }
+        let (name, items) = (launch.function.name.clone(), self.sizes.value(launch.items));
         if let Core::CheckIndex { text, .. } = &stages[0].core {
             let (failure, report) = (entry.failure(FailureKind::Index, text), f.stack(Kind::I64.times(1), 2));
             f.if_then(!items.equal(0), || {
@@ -291,6 +316,9 @@ impl<'f> Run<'_, 'f> {
         } else {
             let cycles = estimates.value(stages.iter().map(|stage| stage.cycles(entry.target.lanes)).sum());
             entry.attempt("wootz_launch", &[f.pure(Inst::Address(name), Kind::Ptr.times(1)), arguments, items, cycles]);
+        }
+        if entry.options.profile {
+            mark(true);
         }
     }
 }

@@ -37,6 +37,8 @@ use scope::Scope;
 /// A kernel's function, and what its caller must know.
 struct Launch {
     function: Function,
+    /// Its position in the program's schedule.
+    number: usize,
     /// The buffers to pass, in order.
     buffers: Vec<BufferId>,
     items: Dim,
@@ -117,7 +119,7 @@ fn launch(plan: &Plan, kernel: &Kernel, target: &Target, symbols: usize) -> Laun
     let has_work = sites.iter().map(|site| volume(&site.stage.shape).min(1)).fold(Dim::ZERO, Dim::max);
     let (scratch_bytes, tiles) = scope.finish();
     let returns_status = matches!(sites[0].stage.core, Core::CheckIndex { .. });
-    Launch { function: f.finish("", returns_status), buffers, items: items * has_work, scratch_bytes, tiles }
+    Launch { function: f.finish("", returns_status), number: 0, buffers, items: items * has_work, scratch_bytes, tiles }
 }
 
 /// Writes one stage, and returns the number of items that it divides into.

@@ -1,6 +1,6 @@
 //! Gathers what the entry function uses into a program: kernels, weights, messages and external functions.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use wootz_graph::{Absence, Graph, Type};
 
@@ -8,11 +8,11 @@ use super::scope::LINE;
 use super::{Launch, entry, tile};
 use crate::loops::Function;
 use crate::plan::{Core, Plan, Stage};
-use crate::{Failure, Options, Program, Signature, Target, Weight};
+use crate::{Failure, Options, Program, Scheduled, Signature, Target, Weight};
 
 /// Writes every function of the model.
 pub fn program(graph: &Graph, plan: &Plan, target: &Target, options: &Options) -> Program {
-    let (entry, parts) = entry::function(graph, plan, target);
+    let (entry, parts) = entry::function(graph, plan, target, options);
     let Parts { kernels, tiles, schedule, mut weights, failures, externals, .. } = parts;
     let tiles = tiles.into_iter().map(|panels| tile::function(target, panels));
     let functions = tiles.chain(kernels).chain([entry]).collect();
@@ -33,7 +33,7 @@ pub struct Parts {
     kernels: Vec<Function>,
     names: HashMap<Function, String>,
     tiles: BTreeSet<usize>,
-    schedule: Vec<String>,
+    schedule: Vec<Scheduled>,
     weights: Vec<Weight>,
     weights_by_source: HashMap<(usize, usize), Vec<usize>>,
     failures: Vec<Failure>,
@@ -52,9 +52,13 @@ impl Parts {
         self.tiles.extend(&launch.tiles);
         let describe = |stage: &Stage| {
             let ty = Type { dtype: plan[stage.store.buffer].dtype, shape: stage.shape.clone() };
-            format!("{:?} {}", stage.origin, graph.type_text(&ty))
+            (stage.origin.clone(), graph.type_text(&ty))
         };
-        self.schedule.push(format!("{name}: {}", stages.iter().map(describe).collect::<Vec<_>>().join(", ")));
+        let mut seen = HashSet::new();
+        let nodes = stages.iter().flat_map(|stage| [&stage.origin].into_iter().chain(&stage.fused));
+        let nodes = nodes.filter(|node| !node.is_empty() && seen.insert(*node)).cloned().collect();
+        launch.number = self.schedule.len();
+        self.schedule.push(Scheduled { symbol: name.clone(), stages: stages.iter().map(describe).collect(), nodes });
     }
 
     /// The offset of `weight`. Equal ones are stored once.

@@ -1,6 +1,6 @@
 //! Joins the values that fusion put in one nest into the formulas of one stage.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use wootz_graph::index::{axes, compose, flatten};
 use wootz_graph::{Atom, Binary, DType, Dim, Formula, Graph, Index, Op, Read, Step, StepId, ValueId};
@@ -53,7 +53,15 @@ pub(super) fn stage(graph: &Graph, buffers: &[Option<BufferId>], nests: &[Nest],
     let store = nest.store.as_ref().expect("only nests with a store become stages");
     let store = Element { index: compose(&store.index, &at), ..store.clone() };
     let (origin, shape) = (node.origin.clone(), node.ty.shape.clone());
-    Stage { origin, shape, extents: extents.unwrap_or_default(), core, value, loads: writer.loads, store }
+    let fused = origins(graph, &[main, nest]);
+    Stage { origin, fused, shape, extents: extents.unwrap_or_default(), core, value, loads: writer.loads, store }
+}
+
+/// The model's names for what `nests` compute, in its order.
+fn origins(graph: &Graph, nests: &[&Nest]) -> Vec<String> {
+    let inlined = nests.iter().flat_map(|nest| nest.inlined.iter().map(|&(value, _)| value));
+    let values: BTreeSet<ValueId> = inlined.chain(nests.iter().map(|nest| nest.root)).collect();
+    values.into_iter().map(|value| graph[value].origin.clone()).collect()
 }
 
 /// The stage of a sweep over values of this `shape`.
@@ -75,7 +83,8 @@ fn sweep(mut writer: Writer, nest: &Nest, shape: &[Dim]) -> Stage {
         }
         _ => unreachable!("a sweep"),
     };
-    Stage { origin: node.origin.clone(), shape: shape.into(), extents: vec![], core, value, loads: writer.loads, store }
+    let (origin, fused) = (node.origin.clone(), origins(writer.graph, &[nest]));
+    Stage { origin, fused, shape: shape.into(), extents: vec![], core, value, loads: writer.loads, store }
 }
 
 struct Writer<'a> {

@@ -96,6 +96,8 @@ pub struct View {
 pub struct Stage {
     /// The model's name for the main node.
     pub origin: String,
+    /// Its names for the other nodes.
+    pub fused: Vec<String>,
     pub shape: Vec<Dim>,
     /// The extents of the variables that the core sums or otherwise reduces.
     pub extents: Vec<Dim>,
@@ -226,6 +228,7 @@ impl Stage {
         let store = Element { buffer, index: axes(shape), guards: vec![] };
         Stage {
             origin: origin.into(),
+            fused: vec![],
             shape: shape.clone(),
             extents: vec![],
             core: Core::None,
@@ -252,6 +255,19 @@ impl Stage {
     pub fn reads(&self) -> impl Iterator<Item = &Element> {
         let operands = if let Core::Product(product) = &self.core { vec![&product.lhs, &product.rhs] } else { vec![] };
         operands.into_iter().chain(&self.loads)
+    }
+
+    /// The arithmetic operations of the stage's plain formula. Of a product, only the sums and products count.
+    pub fn operations(&self) -> Dim {
+        let count = |formula: &Formula| {
+            formula.steps().iter().filter(|(step, _)| matches!(step, Step::Unary(..) | Step::Binary(..))).count() as i64
+        };
+        let per_element = match &self.core {
+            Core::Product(_) => volume(&self.extents) * 2,
+            Core::Reduce(_, term) => volume(&self.extents) * (count(term) + 1) + count(&self.value),
+            _ => count(&self.value).into(),
+        };
+        volume(&self.shape) * per_element
     }
 
     /// A rough count of the processor cycles that the stage takes on one thread.

@@ -77,7 +77,7 @@ pub(super) fn choose(plan: &mut Plan, stage: &mut Stage, options: &Options) {
     let mut product = Product { batch, rows, column, taps, lhs, rhs, winograd: None };
     let panels = match walk_of_weight(plan, stage, &product) {
         Some(walk) => {
-            product.winograd = Winograd::choose(stage, &product).filter(|_| !options.strict_math);
+            product.winograd = Winograd::choose(stage, &product).filter(|_| !options.strict_math && !options.small);
             pack_weight(plan, stage, &product, walk)
         }
         None => pack_at_run_time(plan, stage, &product),

@@ -171,14 +171,14 @@ pub fn check_on(
                 if let Some(why) = mismatch(actual, expected, tolerance) {
                     panic!(
                         "{graph}\n{}\n{target:?} on {shapes:?}\noutput {}: {why}",
-                        program.schedule.join("\n"),
+                        program.schedule.iter().map(|launch| format!("{launch}\n")).collect::<String>(),
                         output.name
                     );
                 }
             }
             assert!(alone == shared, "{graph}\nthreads changed the result: {target:?} on {shapes:?}");
         }
-        kernels = program.schedule.iter().map(|line| line.split('_').nth(1).unwrap().to_string()).collect();
+        kernels = program.schedule.iter().map(|launch| launch.symbol.split('_').nth(1).unwrap().to_string()).collect();
     }
     kernels
 }

@@ -154,7 +154,13 @@ fn long_sums_are_taken_in_slices_and_strict_math_convolves_directly() {
     let shallow = |tile_depth| targets().into_iter().map(move |target| Target { tile_depth, ..target });
     let targets: Vec<Target> = [7, 100].into_iter().flat_map(shallow).collect();
     let runs = [random.inputs(&graph, &[])];
-    let kernels = check_on(&targets, &graph, &Options { strict_math: true }, &runs, Tolerance::Overall(2e-6));
+    let kernels = check_on(
+        &targets,
+        &graph,
+        &Options { strict_math: true, ..Options::default() },
+        &runs,
+        Tolerance::Overall(2e-6),
+    );
     assert_eq!(kernels, ["map", "product"]);
 }
 
