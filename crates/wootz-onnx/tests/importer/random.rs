@@ -2,7 +2,7 @@
 
 use wootz_graph::DType::{BF16, Bool, F16, F32, F64, I64};
 use wootz_graph::{DType, Scalar, Tensor, interpret};
-use wootz_onnx::testing::{AttributeProto, Model, f32s, float, int, ints, tensor, to};
+use wootz_onnx::testing::{AttributeProto, Model, f32s, float, graph, i64s, int, ints, tensor, to};
 
 use crate::{Case, bools, counting, list, op};
 
@@ -65,6 +65,17 @@ fn only_equal_seeds_give_equal_numbers() {
     distinct.sort_by(f64::total_cmp);
     distinct.dedup();
     assert_eq!(distinct.len(), 16);
+}
+
+#[test]
+fn each_iteration_of_nested_loops_draws_other_numbers() {
+    let repeated = |body| Model::new(17).node("Loop", "count, ", "y", [graph("body", body)]);
+    let inner = Model::new(17).node("RandomUniform", "", "y", [ints("shape", &[2]), float("seed", 1.0)]);
+    let outer = repeated(inner.takes("j, on").output("on, y")).takes("i, go").output("go, y");
+    let mut values = outputs(&repeated(outer).input("count", I64, "").output("y"), &[i64s(&[], &[3])]).remove(0);
+    values.sort_by(f64::total_cmp);
+    values.dedup();
+    assert_eq!(values.len(), 3 * 3 * 2);
 }
 
 #[test]

@@ -74,6 +74,17 @@ fn every_16_bit_float_widens_exactly() {
 }
 
 #[test]
+fn every_code_of_a_small_type_widens_and_keeps_its_bits() {
+    for &dtype in DType::ALL.iter().filter(|&&dtype| dtype >= DType::F8E4M3FN) {
+        let values: Vec<Scalar> = (0..1 << dtype.bits()).map(|bits| Scalar::from_bits(dtype, bits)).collect();
+        let as_wide = DType::ALL.iter().filter(|other| other.bits() == dtype.bits() && !other.is_float());
+        let mut functions: Vec<_> = as_wide.map(|&other| unary(Unary::Reinterpret(other))).collect();
+        functions.push(("wide".into(), Box::new(|x, _| x.cast(DType::F32))));
+        check_all(dtype, [values.clone(), values], &functions, Tolerance::Each(0.0));
+    }
+}
+
+#[test]
 fn transcendental_functions_keep_their_stated_error() {
     use Unary::*;
     let random = &mut Random(8);
