@@ -17,6 +17,8 @@ pub enum Command {
     Run(Run),
     /// Time a model or a library
     Bench(Bench),
+    /// Time each kernel of a model, beside this machine's limits
+    Profile(crate::profile::Profile),
     /// Compare a compiled model with the interpreter, and name the first node that differs
     Check(Check),
     /// Describe a model or a library, and say what keeps a model from compiling
@@ -137,6 +139,9 @@ pub struct Build {
     /// native, x86-64, x86-64-v2, x86-64-v3 (AVX2) or x86-64-v4 (AVX-512) [default: native]
     #[arg(long, value_name = "CPU")]
     pub target: Option<String>,
+    /// speed, or size to keep the weights at their original size [default: speed]
+    #[arg(long, value_name = "GOAL")]
+    pub optimize: Option<wootz::Optimize>,
     /// Keep subnormal numbers, and avoid algorithms that can spread an infinity
     #[arg(long)]
     pub strict_math: bool,
@@ -150,6 +155,7 @@ impl Build {
             ("--overridable", !self.overridable.is_empty()),
             ("--output", !self.outputs.is_empty()),
             ("--target", self.target.is_some()),
+            ("--optimize", self.optimize.is_some()),
             ("--strict-math", self.strict_math),
         ];
         options.into_iter().find_map(|(name, is_given)| is_given.then_some(name))

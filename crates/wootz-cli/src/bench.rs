@@ -15,8 +15,8 @@ use crate::{
     terminal::Table,
 };
 
-const WARM_UP: Duration = Duration::from_millis(100);
-const MEASURE: Duration = Duration::from_secs(1);
+pub const WARM_UP: Duration = Duration::from_millis(100);
+pub const MEASURE: Duration = Duration::from_secs(1);
 const FEWEST_RUNS: usize = 10;
 const MOST_RUNS: usize = 1_000_000;
 
@@ -73,7 +73,7 @@ pub fn bench(Bench { call, json }: &Bench) -> Result<String> {
     Ok(table.into())
 }
 
-fn time_runs(runner: &mut Runner<'_>, tensors: &[Tensor], fewest: usize, span: Duration) -> Result<Vec<Duration>> {
+pub fn time_runs(runner: &mut Runner<'_>, tensors: &[Tensor], fewest: usize, span: Duration) -> Result<Vec<Duration>> {
     let (inputs, begun, mut times) = (inputs::borrow(tensors), Instant::now(), Vec::new());
     while times.len() < fewest || begun.elapsed() < span && times.len() < MOST_RUNS {
         let start = Instant::now();
@@ -84,11 +84,11 @@ fn time_runs(runner: &mut Runner<'_>, tensors: &[Tensor], fewest: usize, span: D
 }
 
 /// The least time that `percent` of the runs do not exceed.
-fn percentile(sorted: &[Duration], percent: usize) -> Duration {
+pub fn percentile(sorted: &[Duration], percent: usize) -> Duration {
     sorted[(sorted.len() * percent).div_ceil(100) - 1]
 }
 
-fn duration(time: Duration) -> String {
+pub fn duration(time: Duration) -> String {
     match time.as_secs_f64() {
         seconds @ 1.0.. => format!("{} s", short(seconds)),
         seconds @ 1e-3.. => format!("{} ms", short(seconds * 1e3)),

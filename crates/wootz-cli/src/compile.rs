@@ -51,7 +51,7 @@ pub fn files_read(subject: Vec<PathBuf>, build: &Build) -> Result<Vec<PathBuf>> 
 }
 
 pub fn options(model: &OpenModel, build: &Build) -> Result<Options> {
-    let mut options = Options::new().strict_math(build.strict_math);
+    let mut options = Options::new().optimize(build.optimize.unwrap_or_default()).strict_math(build.strict_math);
     if let Some(cpu) = &build.target {
         options = options.target(cpu);
     }

@@ -13,6 +13,7 @@ mod inputs;
 mod inspect;
 mod link_params;
 mod made_up;
+mod profile;
 mod run;
 mod serve;
 mod subject;
@@ -29,6 +30,7 @@ fn main() -> ExitCode {
         Command::Compile(arguments) => compile::compile(&arguments),
         Command::Run(arguments) => run::run(&arguments),
         Command::Bench(arguments) => bench::bench(&arguments),
+        Command::Profile(arguments) => profile::profile(&arguments),
         Command::Check(arguments) => check::check(&arguments),
         Command::Inspect(arguments) => inspect::inspect(&arguments),
         Command::Serve(arguments) => serve::serve(arguments),

@@ -73,7 +73,7 @@ pub fn compile_and_load(model: &OpenModel, options: &Options, threads: usize) ->
     open(&path, threads, Some(start.elapsed()))
 }
 
-fn open(path: &Path, threads: usize, compile_time: Option<Duration>) -> Result<Loaded> {
+pub fn open(path: &Path, threads: usize, compile_time: Option<Duration>) -> Result<Loaded> {
     let threads =
         NonZeroUsize::new(threads).map_or_else(thread::available_parallelism, Ok).context("cannot count the cores")?;
     let start = Instant::now();

@@ -26,8 +26,9 @@
 //! - An `Expr` argument also takes a bool, an integer, a float, an `IterVar` or a `Tensor` of rank 0.
 //! - A `dtype` argument takes a data type, or a name such as `f32` or `float32`.
 //! - `element` is called once, with one `IterVar` for each axis, and returns an `Expr` or what converts to one.
-//! - `options` is None, or a map with any of `target: str`, `strict_math: bool`, `dims: map<str, int>`,
-//!   `shapes: map<str, array<int>>` and `outputs: array<str>`. The last three take effect in `wootz.import`.
+//! - `options` is None, or a map with any of `target: str`, `optimize: str` (`speed` or `size`), `strict_math: bool`,
+//!   `dims: map<str, int>`, `shapes: map<str, array<int>>` and `outputs: array<str>`. The last three take effect in
+//!   `wootz.import`.
 //! - The operations of `wootz.te.apply` are `neg abs not sqrt exp log tanh erf sin cos floor ceil round`, with one
 //!   operand; `add sub mul div floor_div mod pow min max and or xor eq ne lt le gt ge`, with two; and `select`.
 //!
@@ -98,6 +99,7 @@ fn options(settings: Settings) -> Result<Options> {
     settings.iter().flat_map(Map::iter).try_fold(Options::new(), |options, (name, value)| {
         let set = || match &name[..] {
             "target" => Ok(options.target(value.get::<&str>()?)),
+            "optimize" => Ok(options.optimize(value.get::<&str>()?.parse()?)),
             "strict_math" => Ok(options.strict_math(value.get()?)),
             "dims" => Ok(value.get::<Map<String, usize>>()?.iter().fold(options, |all, dim| all.dim(dim.0, dim.1))),
             "shapes" => {
@@ -105,7 +107,7 @@ fn options(settings: Settings) -> Result<Options> {
                 Ok(shapes.iter().fold(options, |all, (input, shape)| all.shape(input, &shape)))
             }
             "outputs" => Ok(value.get::<Vec<String>>()?.into_iter().fold(options, Options::output)),
-            _ => Err(Error::value_error("the options are target, strict_math, dims, shapes and outputs")),
+            _ => Err(Error::value_error("the options are target, optimize, strict_math, dims, shapes and outputs")),
         };
         set().map_err(|error: Error| error.context(format_args!("option {name:?}")))
     })

@@ -1,10 +1,34 @@
 //! What the caller may choose about a compilation. Choices are checked against the model when it is compiled.
 
+use std::str::FromStr;
+
 use wootz_graph::Tensor;
 use wootz_kernel::Target;
 use wootz_onnx::ImportOptions;
 
 use crate::{Error, TensorRef};
+
+/// What the compiler favours where a faster algorithm needs larger weights. It parses from `speed` or `size`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Optimize {
+    /// Weights may be stored transformed, at up to four times their size.
+    #[default]
+    Speed,
+    /// Weights keep their original size.
+    Size,
+}
+
+impl FromStr for Optimize {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self, Error> {
+        match name {
+            "speed" => Ok(Optimize::Speed),
+            "size" => Ok(Optimize::Size),
+            _ => Err(Error::new(format_args!("cannot optimize for {name:?}; choose speed or size"))),
+        }
+    }
+}
 
 /// How to compile a model. By default, dynamic dimensions stay dynamic and the code is for this machine's CPU.
 #[derive(Clone, Debug, Default)]
@@ -16,6 +40,7 @@ pub struct Options {
     overridable: Vec<String>,
     outputs: Vec<String>,
     target: Option<String>,
+    optimize: Optimize,
     strict_math: bool,
 }
 
@@ -61,6 +86,12 @@ impl Options {
         self
     }
 
+    /// Chooses between the fastest code and the smallest library.
+    pub fn optimize(mut self, goal: Optimize) -> Self {
+        self.optimize = goal;
+        self
+    }
+
     /// Whether to keep subnormal numbers, and avoid algorithms that can spread an infinity to its neighbours.
     pub fn strict_math(mut self, strict: bool) -> Self {
         self.strict_math = strict;
@@ -96,6 +127,10 @@ impl Options {
     }
 
     pub(crate) fn for_kernels(&self) -> wootz_kernel::Options {
-        wootz_kernel::Options { strict_math: self.strict_math, ..Default::default() }
+        wootz_kernel::Options {
+            strict_math: self.strict_math,
+            small: self.optimize == Optimize::Size,
+            ..Default::default()
+        }
     }
 }

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use wootz_ffi::{Function, Module};
 use wootz_graph::Graph;
+use wootz_kernel::Scheduled;
 use wootz_onnx::ModelFile;
 
 use crate::{
@@ -72,6 +73,19 @@ impl OpenModel {
         pipeline(self.import(options)?, options, Goal::Library(destination.path()), progress).map(drop)
     }
 
+    /// As `compile`, but the library reports each launch to [`wootz_kernel::PROFILE_HOOK`]. Returns the launches.
+    pub fn compile_with_probes(
+        &self,
+        output: &Path,
+        options: &Options,
+        progress: &(dyn Fn(&str) + Sync),
+    ) -> Result<Vec<Scheduled>, Error> {
+        let (destination, mut schedule) = (Destination::new(output, &self.sources())?, Vec::new());
+        progress("reading the model");
+        pipeline(self.import(options)?, options, Goal::Probed(destination.path(), &mut schedule), progress)?;
+        Ok(schedule)
+    }
+
     /// See [`emit`].
     pub fn emit(&self, stage: Stage, options: &Options) -> Result<String, Error> {
         pipeline(self.import(options)?, options, Goal::Text(stage), &|_| {})
@@ -92,10 +106,11 @@ pub(crate) fn function(graph: Graph, options: &Options) -> wootz_ffi::Result<Fun
     Module::load(&library)?.function("main")
 }
 
-#[derive(PartialEq)]
 pub(crate) enum Goal<'a> {
     Text(Stage),
     Library(&'a Path),
+    /// A library for profiling, and a place for the list of its launches.
+    Probed(&'a Path, &'a mut Vec<Scheduled>),
 }
 
 /// Returns the text that `goal` asks for, which for a library is none.
@@ -109,12 +124,13 @@ pub(crate) fn pipeline(
 
     progress("rewriting the graph");
     let graph = wootz_graph::optimize(graph).map_err(Error::new)?;
-    if goal == Goal::Text(Stage::Graph) {
+    if matches!(goal, Goal::Text(Stage::Graph)) {
         return Ok(graph.to_string());
     }
 
     progress("generating kernels");
-    let program = wootz_kernel::lower(&graph, &target, &options.for_kernels()).map_err(Error::new)?;
+    let choices = wootz_kernel::Options { profile: matches!(goal, Goal::Probed(..)), ..options.for_kernels() };
+    let program = wootz_kernel::lower(&graph, &target, &choices).map_err(Error::new)?;
 
     match goal {
         Goal::Text(Stage::Llvm) => Ok(wootz_llvm::llvm_text(&program)),
@@ -122,6 +138,11 @@ pub(crate) fn pipeline(
         Goal::Text(_) => Ok(program.to_string()),
         Goal::Library(output) => {
             wootz_llvm::build_library(&program, output, progress).map_err(Error::new)?;
+            Ok(String::new())
+        }
+        Goal::Probed(output, schedule) => {
+            wootz_llvm::build_library(&program, output, progress).map_err(Error::new)?;
+            *schedule = program.schedule;
             Ok(String::new())
         }
     }
