@@ -75,9 +75,7 @@ impl Forms {
     fn take_apart(&mut self, b: &mut Builder, values: &[Value]) -> Result<Vec<ValueId>> {
         let seen: Vec<Form> = values.iter().map(|value| Form::of(b, value, self.first_inner_symbol)).collect();
         let forms = self.each.get_or_insert_with(|| seen.clone());
-        if forms.len() != seen.len() {
-            return Err(b.error(format!("its graphs give {} values and {}", forms.len(), seen.len())));
-        }
+        assert_eq!(forms.len(), seen.len(), "the operator has counted its graphs' outputs");
         let wider = forms.iter().zip(&seen).map(|(form, seen)| form.join(b, seen)).collect::<Result<Vec<_>>>()?;
         if wider != *forms {
             (*forms, self.has_widened) = (wider, true);

@@ -1,6 +1,7 @@
 //! Tests of the graph crate through its public interface. Random cases are seeded.
 
 mod builder;
+mod control;
 mod dims;
 mod folding;
 mod indices;

@@ -13,6 +13,10 @@ pub fn branch(b: &mut Builder, node: &Node) -> Result<Vec<Value>> {
     if b.dtype(condition) != DType::Bool {
         return Err(node.error(format!("a condition must be a bool, but it is {}", b.type_text(condition))));
     }
+    let [first, second] = [&then, &otherwise].map(|graph| graph.proto.output.len());
+    if first != second {
+        return Err(node.error(format!("one branch gives {first} values, and the other {second}")));
+    }
     carry::branch(b, condition, |b, taken| if taken { &then } else { &otherwise }.apply_values(b, Vec::new()))
 }
 

@@ -6,6 +6,8 @@ use expect_test::expect_file;
 
 use super::{NEWEST_OPSET, Operator, table};
 use crate::file::STANDARD_DOMAIN;
+use crate::function::{MAX_EXPANSION, MAX_NESTING};
+use crate::sparse::{ELEMENTS_PER_VALUE, SPARE_BYTES};
 use crate::tensor::{MAX_RANK, SUPPORTED};
 
 fn rows() -> Vec<&'static Operator> {
@@ -18,24 +20,49 @@ fn page() -> String {
     let mut types = SUPPORTED.map(|(_, dtype)| dtype);
     types.sort();
     let (types, count) = (types.map(|dtype| format!("`{dtype}`")).join(", "), rows().len());
+    let spare = SPARE_BYTES >> 20;
     let mut page = format!(
         "# ONNX operators
 
 <!-- Generated from crates/wootz-onnx/src/ops/table by `UPDATE_EXPECT=1 cargo test -p wootz-onnx`. -->
 
-wootz imports {count} operators of the `ai.onnx` domain, each from its first listed opset to opset {NEWEST_OPSET}.
+wootz imports {count} operators, each from its first listed opset to opset {NEWEST_OPSET}, or at version 1 of another domain.
 It refuses any other operator or opset, and any attribute, input or output that it does not implement.
-`wootz inspect MODEL` shows which of a model's operators are missing.
+`wootz inspect MODEL` lists what keeps a model from compiling.
+
+These are out of scope, and are refused by name: text, maps, sequences as a model's inputs or outputs, training,
+image decoding and the `ai.onnx.ml` domain.
 
 ## Tensors
 
 - The element types are {types}.
-  There are no strings, 8-bit floats, sub-byte or complex numbers, sparse tensors, sequences or maps.
-  An input may be an optional tensor. A bool input then follows it in the signature, to say whether it is present.
-- A tensor has {MAX_RANK} axes at most. Its rank is fixed at compile time; any of its dimensions may be dynamic.
+  Those of fewer than 8 bits cannot be a model's inputs or outputs. There are no complex numbers.
+- A tensor has {MAX_RANK} axes at most. Its rank is fixed at compile time. Any of its dimensions may be dynamic, and may
+  depend on data.
 - Input dimensions with the same name must be equal. One with no name (or `?`, `-1` or `None`) is independent, and is
-  called `INPUT_dimAXIS`. Other shapes are inferred: `value_info` and the outputs' declared types are not used.
+  called `INPUT_dimAXIS`. Other shapes are inferred: `value_info` and the outputs' declared shapes are not used.
+- An input may be an optional tensor. A bool input then follows it in the signature, to say whether it is present.
+
+## Files
+
+- Nodes may come in any order. Those that no output needs are ignored.
+- An input that has an initializer is a constant, unless `--overridable` names it.
 - External data must lie in or below the model's folder. Symbolic links are followed.
+- Sparse tensors are made dense. Beyond {ELEMENTS_PER_VALUE} elements for each stored value, they may fill {spare} MiB in all.
+- A model's own functions are expanded where they are called. Calls and nested graphs may be {MAX_NESTING} deep, and may
+  expand to {MAX_EXPANSION} nodes.
+
+## Control flow and sequences
+
+- If, Loop and Scan run as native code. Sizes may differ between branches, and a carried value's sizes may change.
+  Its rank and element type may not.
+- If a condition is known at compile time, the other branch is ignored. A branch whose sizes can never fit fails the
+  runs that take it.
+- Branches may differ in rank, as they do where torch squeezes a dynamic axis, if later nodes of the same graph make the
+  ranks agree. If later nodes can take only one rank, a run that gives the other fails. If the difference reaches an
+  output, the refusal names the `--dim` or `--const` that decides it.
+- A sequence costs nothing at run time while its length and the positions used are known at compile time. Otherwise
+  its items must have one rank. A loop appends to a sequence in place, unless it does so inside a branch.
 
 ## Operators
 

@@ -6,11 +6,12 @@ use std::path::Path;
 
 use expect_test::expect;
 use tempfile::tempdir;
-use wootz_graph::{DType, Op};
+use wootz_graph::{DType, Graph, Op};
 use wootz_onnx::testing::{DataLocation, Model, StringStringEntryProto, TensorProto};
-use wootz_onnx::testing::{save_tensor, tensor, tensor_proto, value_info};
+use wootz_onnx::testing::{graph, save_tensor, tensor, tensor_proto, value_info};
 use wootz_onnx::{Declared, ImportOptions, import, read_tensor, survey};
 
+use crate::control::{body, branches, flag, number};
 use crate::{counting, floats, list, refusal, run};
 
 /// The outputs of the model `folder/model.onnx`, which has no inputs, or its refusal.
@@ -185,6 +186,66 @@ fn unsorted_nodes_stale_shapes_and_repeated_outputs_are_accepted() {
     model.graph.output.push(value_info("y", DType::F32, "7, 7"));
     model.graph.node[0].domain = "ai.onnx".into();
     assert_eq!(run(&model.import().unwrap(), &[floats(&[3.0])]), "f32[1] 3; f32[1] 3; f32[1] 3; f32[1] 0");
+}
+
+#[test]
+fn value_info_is_not_believed() {
+    let model = Model::new(17).input("x", DType::F32, "n").node("Neg", "x", "a", []).node("Shape", "a", "y", []);
+    // A second `graph` field merges into the first. It holds field 13, `value_info`, which says that "a" is i64[7].
+    let stale = b"\x3a\x11\x6a\x0f\x0a\x01a\x12\x0a\x0a\x08\x08\x07\x12\x04\x0a\x02\x08\x07";
+    let folder = tempdir().unwrap();
+    let path = folder.path().join("model.onnx");
+    fs::write(&path, [&model.output("y, a").to_bytes()[..], stale].concat()).unwrap();
+    let graph = import(&path, &ImportOptions::default()).unwrap();
+    assert_eq!(run(&graph, &[floats(&[1.0, 2.0])]), "i64[1] 2; f32[2] -1 -2");
+}
+
+#[test]
+fn initializers_listed_as_inputs_leave_the_signature_at_any_depth() {
+    let step = body("i, c, v, inner").weight("inner", &floats(&[10.0])).node("Add", "v, inner", "next", []);
+    let model = Model::new(9).input("count", DType::I64, "").input("x", DType::F32, "1").weight("count", &number(2));
+    let model = model.node("Loop", "count, , x", "y", [graph("body", step.output("c, next"))]).output("y");
+    assert_eq!(run(&model.import().unwrap(), &[floats(&[1.0])]), "f32[1] 21");
+}
+
+#[test]
+fn a_node_runs_after_what_its_graphs_capture() {
+    let inner = body("").node("Neg", "late", "y", []).node("Abs", "a", "late", []).output("y");
+    let model = Model::new(17).input("x", DType::F32, "1").input("c", DType::Bool, "");
+    let model = model.node("If", "c", "z", branches(inner, body("").output("x"))).node("Add", "x, x", "a", []);
+    assert_eq!(run(&model.output("z").import().unwrap(), &[floats(&[3.0]), flag(true)]), "f32[1] -6");
+}
+
+#[test]
+fn unnamed_and_negative_dimensions_take_any_sizes() {
+    let model = Model::new(17).input("x", DType::F32, "-1, -1, ?, ?, , ").node("Shape", "x", "y", []).output("y");
+    assert_eq!(run(&model.import().unwrap(), &[counting(&[0, 1, 2, 3, 4, 5])]), "i64[6] 0 1 2 3 4 5");
+}
+
+#[test]
+fn names_may_hold_any_characters() {
+    let [x, size, y] = ["a \"b\"\n/../%0", "2*n + \\", "\u{0}\u{1f980}:0"];
+    let model = Model::new(17).input(x, DType::F32, size).node("Neg", x, y, []).output(y);
+    let graph = model.import().unwrap();
+    assert_eq!([&graph.inputs[0].name, &graph.symbols[0].name, &graph.outputs[0].name], [x, size, y]);
+    assert_eq!(graph.to_string().parse::<Graph>().unwrap(), graph);
+    assert_eq!(run(&graph, &[floats(&[1.0])]), "f32[1] -1");
+}
+
+#[test]
+fn a_hugging_face_cache_is_read_through_its_links() {
+    let cache = tempdir().unwrap();
+    let (blobs, folder) = (cache.path().join("blobs"), cache.path().join("snapshots/0a1b/onnx"));
+    [&blobs, &folder].into_iter().for_each(|path| fs::create_dir_all(path).unwrap());
+    let mut inner = body("").output("w");
+    inner.graph.initializer.push(external("w", &[("location", "model.onnx_data")]));
+    let model = Model::new(17).weight("c", &flag(true)).node("If", "c", "y", branches(inner.clone(), inner));
+    model.output("y").save(&blobs.join("11"));
+    fs::write(blobs.join("22"), [5, 6]).unwrap();
+    symlink("../../../blobs/11", folder.join("model.onnx")).unwrap();
+    symlink("../../../blobs/22", folder.join("model.onnx_data")).unwrap();
+    assert_eq!(outcome(&folder), "u8[2] 5 6");
+    assert_eq!(survey(&folder.join("model.onnx")).unwrap().external_files, ["model.onnx_data"]);
 }
 
 #[test]

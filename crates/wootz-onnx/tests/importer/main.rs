@@ -1,9 +1,11 @@
 //! The importer, judged by what its graphs compute and by what it says when it refuses.
 
 mod arithmetic;
+mod control;
 mod damaged;
 mod elementwise;
 mod files;
+mod functions;
 mod indexing;
 mod options;
 mod quantized;
@@ -11,6 +13,8 @@ mod random;
 mod recurrent;
 mod refusals;
 mod searching;
+mod sequences;
+mod sparse;
 mod spectral;
 mod transformer;
 mod windows;

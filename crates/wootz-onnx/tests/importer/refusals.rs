@@ -186,3 +186,42 @@ fn broken_graphs() {
         input "x": sequences as inputs and outputs are out of scope"#]]
     .assert_eq(&models.each_ref().map(refusal).join("\n"));
 }
+
+#[test]
+fn what_is_out_of_scope_is_refused_by_name() {
+    let base = || Model::new(20).input("x", F32, "2");
+    let mut text = base().graph.input[0].r#type.clone().unwrap();
+    text.tensor_type.as_mut().unwrap().elem_type = 8;
+    let sequence = TypeProto { sequence_type: Some(Default::default()), ..Default::default() };
+    let map = TypeProto { map_type: Some(Default::default()), ..Default::default() };
+    let mut models = Vec::new();
+    for declared in [text, sequence, map] {
+        let (mut taking, mut giving) = (base().output("x"), base().node("Neg", "x", "y", []).output("y"));
+        (taking.graph.input[0].r#type, giving.graph.output[0].r#type) = (Some(declared.clone()), Some(declared));
+        models.extend([taking, giving]);
+    }
+    models.push(base().node("Constant", "", "y", [string("value_string", "a")]).output("y"));
+    let model = base().node("StringSplit", "x", "a", []).node("ImageDecoder", "a", "b", []);
+    let model = model.node("Adam", "b", "c", []).in_domain("ai.onnx.preview.training");
+    models.push(model.node("ZipMap", "c", "y", []).in_domain("ai.onnx.ml").output("y"));
+    expect![[r#"
+        input "x": text is out of scope
+        output "y": text is out of scope
+        input "x": sequences as inputs and outputs are out of scope
+        output "y": sequences as inputs and outputs are out of scope
+        input "x": maps are out of scope
+        output "y": maps are out of scope
+        node "y" (Constant, opset 20): text is out of scope
+        the model uses unsupported operators:
+          ImageDecoder (opset 20), image decoding is out of scope: node "b"
+          StringSplit (opset 20), text is out of scope: node "a"
+          ai.onnx.ml.ZipMap (opset 1), classical machine learning is out of scope: node "y"
+          ai.onnx.preview.training.Adam (opset 1), training is out of scope: node "c""#]]
+    .assert_eq(&Vec::from_iter(models.iter().map(refusal)).join("\n"));
+}
+
+#[test]
+fn a_size_from_data_is_not_fixed_by_a_dimension() {
+    let model = Model::new(17).input("x", F32, "n").node("NonZero", "x", "at", []).node("Squeeze", "at", "y", []);
+    expect![[r#"node "y" (Squeeze, opset 17): without "axes", each size must be known at compile time, but depends on data; fix it with --const x=FILE"#]].assert_eq(&refusal(&model.output("y")));
+}
