@@ -173,8 +173,21 @@ pub fn matmul_integer_to_float(b: &mut Builder, node: &Node) -> Result<ValueId> 
 
 pub fn dynamic_quantize_matmul(b: &mut Builder, node: &Node) -> Result<ValueId> {
     let [x, rhs, rhs_scale] = node.inputs()?;
-    let (lhs, Quantization { scale, zero }) = fit_to_range(b, x)?;
-    let y = product_as_floats(b, [lhs, rhs], [scale, rhs_scale], [Some(zero), node.optional(3)], node.optional(4))?;
+    let zero = or_zero(b, node.optional(3), b.dtype(rhs));
+    dynamic_product(b, x, rhs, Quantization { scale: rhs_scale, zero }, node.optional(4))
+}
+
+/// Quantises the floats `x`, multiplies them by the `weights` that have these `columns`, and adds `bias`.
+pub fn dynamic_product(
+    b: &mut Builder,
+    x: ValueId,
+    weights: ValueId,
+    columns: Quantization,
+    bias: Option<ValueId>,
+) -> Result<ValueId> {
+    let (codes, rows) = fit_to_range(b, x)?;
+    let y =
+        product_as_floats(b, [codes, weights], [rows.scale, columns.scale], [rows.zero, columns.zero].map(Some), bias)?;
     b.cast(y, b.dtype(x))
 }
 

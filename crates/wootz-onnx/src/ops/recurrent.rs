@@ -7,10 +7,12 @@ use wootz_graph::{Access, Builder, DType, Dim, Expr, Iteration, Reduce, Result, 
 
 use super::common::{moderate, same_type, widen, working_type};
 use super::gates::{Activation, activations};
+use super::quantize::Quantization;
+use super::quantized_matmul::dynamic_product;
 use crate::node::Node;
 
 pub fn rnn(b: &mut Builder, node: &Node) -> Result<Vec<ValueId>> {
-    let layer = Layer::new(b, node, 1, &[node.optional(5)])?;
+    let layer = Layer::new(b, node, 1, &[node.optional(5)], [None; 2])?;
     let functions = activations(node, ["Tanh"], layer.backward.len())?;
     layer.run(b, node, true, |b, step| {
         let [f] = functions[step.direction];
@@ -20,7 +22,7 @@ pub fn rnn(b: &mut Builder, node: &Node) -> Result<Vec<ValueId>> {
 }
 
 pub fn gru(b: &mut Builder, node: &Node) -> Result<Vec<ValueId>> {
-    let layer = Layer::new(b, node, 3, &[node.optional(5)])?;
+    let layer = Layer::new(b, node, 3, &[node.optional(5)], [None; 2])?;
     let functions = activations(node, ["Sigmoid", "Tanh"], layer.backward.len())?;
     let resets_product = node.flag_or("linear_before_reset", false)?;
     layer.run(b, node, !resets_product, |b, step| {
@@ -50,7 +52,16 @@ pub fn gru(b: &mut Builder, node: &Node) -> Result<Vec<ValueId>> {
 }
 
 pub fn lstm(b: &mut Builder, node: &Node) -> Result<Vec<ValueId>> {
-    let layer = Layer::new(b, node, 4, &[node.optional(5), node.optional(6)])?;
+    lstm_with(b, node, [None; 2])
+}
+
+pub fn dynamic_quantize_lstm(b: &mut Builder, node: &Node) -> Result<Vec<ValueId>> {
+    let from = |position| Ok(Some(Quantization { scale: node.input(position)?, zero: node.input(position + 1)? }));
+    lstm_with(b, node, [from(8)?, from(10)?])
+}
+
+fn lstm_with(b: &mut Builder, node: &Node, quantizations: [Option<Quantization>; 2]) -> Result<Vec<ValueId>> {
+    let layer = Layer::new(b, node, 4, &[node.optional(5), node.optional(6)], quantizations)?;
     let functions = activations(node, ["Sigmoid", "Tanh", "Tanh"], layer.backward.len())?;
     let is_coupled = node.flag_or("input_forget", false)?;
     let shape = [Dim::fixed(layer.backward.len() as i64), layer.hidden * 3];
@@ -79,8 +90,8 @@ pub fn lstm(b: &mut Builder, node: &Node) -> Result<Vec<ValueId>> {
 /// The operands that the three operators share, checked, widened, and with time before the batch.
 struct Layer {
     x: ValueId,
-    input_weights: ValueId,
-    recurrent_weights: ValueId,
+    input_weights: Weights,
+    recurrent_weights: Weights,
     biases: Option<ValueId>,
     /// The length of each sequence, as an i64 column.
     lengths: Option<ValueId>,
@@ -105,9 +116,68 @@ struct Step<'a> {
     state: &'a [ValueId],
 }
 
+/// For each direction, a matrix with a row for each unit of each gate.
+#[derive(Clone, Copy)]
+struct Weights {
+    values: ValueId,
+    /// For 8-bit values: a scale and a zero point for each of those rows.
+    quantization: Option<Quantization>,
+}
+
+impl Weights {
+    fn new(
+        b: &mut Builder,
+        node: &Node,
+        name: &str,
+        values: ValueId,
+        quantization: Option<Quantization>,
+        shape: [Dim; 3],
+    ) -> Result<Weights> {
+        let Some(Quantization { scale, zero }) = quantization else {
+            return Ok(Weights { values: operand(b, node, name, values, &shape)?, quantization });
+        };
+        let mut by_row = |parameter: ValueId| {
+            let rank = b.rank(parameter).clamp(1, 2);
+            let parameter = with_shape(b, &format!("a scale or zero point of {name}"), parameter, &shape[..rank])?;
+            b.view(parameter, &shape[..2], |at| at[..rank].into())
+        };
+        let quantization = Some(Quantization { scale: by_row(scale)?, zero: by_row(zero)? });
+        Ok(Weights { values: with_shape(b, name, values, &shape)?, quantization })
+    }
+
+    /// The last axis of `x` times each of `count` rows from `first` on.
+    fn times(self, b: &mut Builder, x: ValueId, direction: usize, first: Dim, count: Dim) -> Result<ValueId> {
+        let (mut shape, last, direction) = (b.shape(x), b.rank(x) - 1, Dim::fixed(direction as i64));
+        let depth = std::mem::replace(&mut shape[last], count);
+        let Some(Quantization { scale, zero }) = self.quantization else {
+            return b.contract([x, self.values], &shape, &[depth], |at, summed| {
+                [[&at[..last], summed].concat(), vec![direction, first + at[last], summed[0]]]
+                    .map(|index| Access { index, padded: false })
+            });
+        };
+        let codes = b.view(self.values, &[depth, count], |at| vec![direction, first + at[1], at[0]])?;
+        let mut part = |parameter| b.view(parameter, &[count], |at| vec![direction, first + at[0]]);
+        let columns = Quantization { scale: part(scale)?, zero: part(zero)? };
+        dynamic_product(b, x, codes, columns, None)
+    }
+}
+
 impl Layer {
-    fn new(b: &mut Builder, node: &Node, gates: i64, initial: &[Option<ValueId>]) -> Result<Layer> {
-        let [x, w, r] = node.inputs()?;
+    /// `quantizations` are those of W and R.
+    fn new(
+        b: &mut Builder,
+        node: &Node,
+        gates: i64,
+        initial: &[Option<ValueId>],
+        quantizations: [Option<Quantization>; 2],
+    ) -> Result<Layer> {
+        let [x, mut w, mut r] = node.inputs()?;
+        for (weights, quantization) in [&mut w, &mut r].into_iter().zip(quantizations) {
+            // Quantised weights come with their units last.
+            if quantization.is_some() {
+                *weights = b.transpose(*weights, &[0, 2, 1])?;
+            }
+        }
         let backward: &[bool] = node.choice(
             "direction",
             &[("forward", &[false][..]), ("reverse", &[true]), ("bidirectional", &[false, true])],
@@ -134,8 +204,8 @@ impl Layer {
         Ok(Layer {
             initial: initial.iter().zip(["initial_h", "initial_c"]).map(state).collect::<Result<_>>()?,
             x: batched(b, "X", x, steps, features)?,
-            input_weights: operand(b, node, "W", w, &[directions, width, features])?,
-            recurrent_weights: operand(b, node, "R", r, &[directions, width, hidden])?,
+            input_weights: Weights::new(b, node, "W", w, quantizations[0], [directions, width, features])?,
+            recurrent_weights: Weights::new(b, node, "R", r, quantizations[1], [directions, width, hidden])?,
             biases: node.optional(3).map(|bias| operand(b, node, "B", bias, &[directions, width * 2])).transpose()?,
             lengths: node.optional(4).map(|lengths| sequence_lengths(b, lengths, batch, steps)).transpose()?,
             backward,
@@ -164,11 +234,7 @@ impl Layer {
 
     /// The input's part of every gate at every step. It includes the recurrent bias if `adds_both_biases`.
     fn project(&self, b: &mut Builder, direction: usize, adds_both_biases: bool) -> Result<ValueId> {
-        let (shape, features) = ([self.steps, self.batch, self.width], b.shape(self.x)[2]);
-        let product = b.contract([self.x, self.input_weights], &shape, &[features], |at, summed| {
-            [vec![at[0], at[1], summed[0]], vec![Dim::fixed(direction as i64), at[2], summed[0]]]
-                .map(|index| Access { index, padded: false })
-        })?;
+        let product = self.input_weights.times(b, self.x, direction, Dim::ZERO, self.width)?;
         let Some(mut bias) = self.bias(b, direction, 0)? else { return Ok(product) };
         if adds_both_biases && let Some(recurrent) = self.bias(b, direction, 1)? {
             bias = b.map([bias, recurrent], |[bias, recurrent]| bias + recurrent)?;
@@ -244,11 +310,8 @@ impl Layer {
 impl Step<'_> {
     /// `state` times the recurrent weights of `count` gates from `first` on.
     fn product(&self, b: &mut Builder, state: ValueId, first: i64, count: i64) -> Result<ValueId> {
-        let Layer { batch, hidden, recurrent_weights, .. } = *self.layer;
-        b.contract([state, recurrent_weights], &[batch, hidden * count], &[hidden], |at, summed| {
-            [vec![at[0], summed[0]], vec![Dim::fixed(self.direction as i64), hidden * first + at[1], summed[0]]]
-                .map(|index| Access { index, padded: false })
-        })
+        let Layer { hidden, recurrent_weights, .. } = *self.layer;
+        recurrent_weights.times(b, state, self.direction, hidden * first, hidden * count)
     }
 
     /// As [`Step::product`], plus the input's part of those gates.

@@ -85,6 +85,29 @@ fn quantised_convolution_scales_each_filter() {
 }
 
 #[test]
+fn a_quantised_lstm_agrees_with_a_plain_one_where_codes_are_exact() {
+    // Whole numbers up to 255 are their own codes, and a single state is the end of its own range.
+    let x = f32s(&[3, 1, 2], &[255.0, 3.0, 0.0, 100.0, 17.0, 60.0]);
+    let attributes = [int("hidden_size", 1), string("direction", "bidirectional")];
+    let (w, r) = (scattered(DType::I8, &[2, 2, 4], 1), scattered(DType::U8, &[2, 1, 4], 2));
+    let (w_scales, r_zeros) = ([1e-4, 2e-4, 3e-5, 5e-5, 7e-5, 1e-5, 2e-5, 9e-5], [100, 140]);
+    let plain_w = (0..16).map(|at| w.get(at / 8 * 8 + at % 2 * 4 + at / 2 % 4).to_f64() * f64::from(w_scales[at / 2]));
+    let plain_r = (0..8).map(|at| (r.get(at).to_f64() - f64::from(r_zeros[at / 4])) / 64.0);
+    let plain = op("LSTM", 14, attributes.clone()).on(x.clone()).with(tensor(DType::F32, &[2, 4, 2], plain_w));
+    let expected = plain.with(tensor(DType::F32, &[2, 4, 1], plain_r)).fixed();
+    assert!(expected.starts_with("f32[3, 2, 1, 1]"));
+    let case = microsoft("DynamicQuantizeLSTM", attributes).on(x).with(w).with(r).omit().omit().omit().omit().omit();
+    let case = case.with(f32s(&[2, 4], &w_scales)).with(i8s(&[2, 4], &[0; 8]));
+    case.with(floats(&[1.0 / 64.0; 2])).with(u8s(&[2], &r_zeros)).gives(&expected);
+}
+
+#[test]
+fn a_chain_of_8_bit_products_wraps_in_its_own_type() {
+    let case = op("Einsum", 12, [string("equation", "i,ij,j")]).on(u8s(&[2], &[200, 3]));
+    case.on(u8s(&[2, 2], &[2, 0, 1, 1])).on(u8s(&[2], &[1, 5])).gives("u8[] 162");
+}
+
+#[test]
 fn quantised_weights_are_not_widened_by_folding() {
     let constant_bytes = |case: Case| {
         let graph = optimize(case.model.import().unwrap()).unwrap();

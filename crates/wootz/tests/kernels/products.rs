@@ -220,3 +220,17 @@ fn a_head_of_attention_is_one_kernel() {
     let kernels = check(b, &[y], &[&[0, 5], &[2, 0], &[1, 1], &[3, 17], &[1, 70]], random);
     assert_eq!(kernels, ["product"; 5]);
 }
+
+#[test]
+fn bytes_of_either_sign_are_summed_in_i32() {
+    let random = &mut Random(8);
+    for [image_type, filter_type] in [[DType::U8, DType::I8], [DType::I8, DType::U8]] {
+        let mut b = Builder::default();
+        let length = b.symbol("length");
+        let x = b.input("x", image_type, &[Dim::ONE, 19.into(), length]).unwrap();
+        let w = b.constant(random.tensor(filter_type, &[17, 19, 3]));
+        let y = convolve(&mut b, x, w, 1, &[SAME]);
+        assert_eq!(b.dtype(y), DType::I32);
+        check(b, &[y], &[&[0], &[1], &[37]], random);
+    }
+}

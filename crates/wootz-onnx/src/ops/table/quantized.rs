@@ -3,7 +3,9 @@
 use super::row;
 use crate::ops::Function::{Many, One};
 use crate::ops::Types::{Bools, Floats, Numbers};
-use crate::ops::{Operator, block_weights, gguf, pack, quantize, quantized_conv, quantized_layers, quantized_matmul};
+use crate::ops::{
+    Operator, block_weights, gguf, pack, quantize, quantized_conv, quantized_layers, quantized_matmul, recurrent,
+};
 
 const MICROSOFT: &str = "com.microsoft";
 
@@ -12,6 +14,7 @@ pub const OPERATORS: &[Operator] = &[
     row("DequantizeLinear", 10, Numbers, One(quantize::dequantize_linear)),
     row("DequantizeLinear", 1, Numbers, One(quantize::dequantize_linear)).within(MICROSOFT),
     row("DequantizePacked", 29, Numbers, One(gguf::dequantize_packed)).note("Not the IQ1, IQ2 and IQ3 formats."),
+    row("DynamicQuantizeLSTM", 1, Floats, Many(recurrent::dynamic_quantize_lstm)).within(MICROSOFT),
     row("DynamicQuantizeLinear", 11, Floats, Many(quantize::dynamic_quantize_linear)),
     row("DynamicQuantizeMatMul", 1, Floats, One(quantized_matmul::dynamic_quantize_matmul)).within(MICROSOFT),
     row("GatherBlockQuantized", 1, Numbers, One(block_weights::gather_block_quantized)).within(MICROSOFT),
