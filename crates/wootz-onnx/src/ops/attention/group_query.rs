@@ -24,9 +24,8 @@ pub fn group_query_attention(b: &mut Builder, node: &Node) -> Result<Vec<ValueId
         let rotation = Rotation::look_up(b, [cos, sin], positions, is_interleaved)?;
         (query, key) = (rotation.apply(b, query)?, rotation.apply(b, key)?);
     }
-    let capacity = cached.max(lengths.longest);
-    let present_key = lengths.append(b, past.map(|[key, _]| key), key, capacity, "key")?;
-    let present_value = lengths.append(b, past.map(|[_, value]| value), value, capacity, "value")?;
+    let present_key = lengths.append(b, past.map(|[key, _]| key), key, "key")?;
+    let present_value = lengths.append(b, past.map(|[_, value]| value), value, "value")?;
     let [key, value] = [present_key, present_value].map(|cache| {
         let mut shape = b.shape(cache);
         shape[2] = lengths.longest;
@@ -91,10 +90,12 @@ fn sink(b: &mut Builder, node: &Node, heads: Dim) -> Result<Option<ValueId>> {
 
 /// How many tokens each sequence has, as i64 vectors.
 struct Lengths {
-    /// No more than the past cache holds.
+    /// No more than `cached`.
     before: ValueId,
     /// No more than `longest`.
     after: ValueId,
+    /// The rows of the past cache.
+    cached: Dim,
     longest: Dim,
 }
 
@@ -116,7 +117,7 @@ impl Lengths {
             }
             None => b.map([after], |[after]| (after - queries).max(0.0))?,
         };
-        Ok(Lengths { before: b.checked_index(before, cached + 1)?, after, longest })
+        Ok(Lengths { before: b.checked_index(before, cached + 1)?, after, cached, longest })
     }
 
     /// The position by which each new token is rotated.
@@ -133,23 +134,12 @@ impl Lengths {
         })
     }
 
-    /// A cache of `capacity` rows: each sequence's `past`, its `new` rows, and then zeros.
-    fn append(
-        &self,
-        b: &mut Builder,
-        past: Option<ValueId>,
-        new: ValueId,
-        capacity: Dim,
-        name: &str,
-    ) -> Result<ValueId> {
+    /// The present cache: each sequence's `past`, its `new` rows, and then zeros.
+    fn append(&self, b: &mut Builder, past: Option<ValueId>, new: ValueId, name: &str) -> Result<ValueId> {
         let ([batch, heads, _, size], zero) = (sizes_of(b, new, name)?, Scalar::from_f64(b.dtype(new), 0.0));
-        let checked = |past: ValueId| {
-            let name = format!("past_{name}");
-            let [_, _, length, _] = sizes_of(b, past, &name)?;
-            with_shape(b, past, &[batch, heads, length, size], &name)
-        };
-        let past = past.map(checked).transpose()?;
-        b.indexed(&[batch, heads, capacity, size], |at| {
+        let shape = [batch, heads, self.cached, size];
+        let past = past.map(|past| with_shape(b, past, &shape, &format!("past_{name}"))).transpose()?;
+        b.indexed(&[batch, heads, self.cached.max(self.longest), size], |at| {
             let Some(past) = past else { return Expr::read_or(new, at.to_vec(), zero) };
             let row = Expr::from(at[2]) - Expr::read(self.before, [at[0]]);
             let among_new: [Position; 4] = [at[0].into(), at[1].into(), row.clone().into(), at[3].into()];

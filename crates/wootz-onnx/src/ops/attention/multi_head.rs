@@ -125,9 +125,10 @@ fn attend(b: &mut Builder, node: &Node, heads: [ValueId; 3], earlier: Dim, mask:
         scores = attention.adjust(b, scores, |score, at| is_token(at).select(&score, &score + penalty))?;
     }
     if node.flag_or("unidirectional", false)? {
-        // A lone query sees every key, even where there is no past to say that they came before it.
-        let earlier = earlier + attention.keys * (Dim::fixed(2) - attention.queries).max(0).min(1);
-        scores = attention.restrict(b, scores, |at| Expr::from(at.key).less_or_equal(earlier + at.query))?;
+        // In onnxruntime the last query sees every key, even where there are more new keys than queries.
+        let surplus = (attention.keys - earlier - attention.queries).max(0);
+        let last_key = |query: Dim| earlier + query + surplus * (query + 2 - attention.queries).max(0);
+        scores = attention.restrict(b, scores, |at| Expr::from(at.key).less_or_equal(last_key(at.query)))?;
     }
     let weights = attention.softmax(b, scores, None)?;
     let y = attention.output(b, &weights, dtype)?;
