@@ -1,5 +1,8 @@
 //! The `wootz` program, as a user meets it.
 
+#[path = "driver/sifting.rs"]
+mod sifting;
+
 use std::{
     fs,
     path::PathBuf,
@@ -393,4 +396,18 @@ fn check_names_the_node_that_flushes_a_subnormal_number() {
     desk.refuses("check tiny.onnx x.pb", &words);
     assert!(desk.done("check tiny.onnx x.pb --strict-math").contains("agrees"));
     assert!(desk.done("check tiny.onnx x.pb --tolerance 1").contains("agrees"));
+}
+
+#[test]
+fn every_command_takes_sizes_from_data() {
+    let desk = Desk::new();
+    sifting::sifting().save(&desk.path("sift.onnx"));
+    save_tensor(&desk.path("x.pb"), "", &f32s(&[3], &[0.0, 4.0, 0.0]));
+    save_tensor(&desk.path("trips.pb"), "", &i64s(&[], &[2]));
+    desk.done("compile sift.onnx -o sift.so");
+    let report = desk.done("run sift.so x.pb trips.pb -o out.npz");
+    assert!(report.starts_with("places: i64[1, 1]\n  values   1\nkept: f32[1]\n  values   4\n"), "{report}");
+    assert!(desk.done("check sift.onnx x.pb trips.pb").contains("kept: f32[1], relative error 0"));
+    assert!(desk.done("bench sift.so").contains("sizes         n=1 (choose"));
+    assert!(desk.json("inspect sift.so --json")["outputs"][1]["shape"][0].is_string());
 }

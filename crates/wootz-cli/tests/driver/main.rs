@@ -3,11 +3,13 @@
 //! An ignored test here is a part that another test has this program play in a process of its own.
 
 mod failures;
+mod from_data;
 #[path = "../../../wootz/tests/executions/guarded.rs"]
 mod guarded;
 mod life;
 mod protocol;
 mod running;
+mod sifting;
 
 use std::{
     env, fs,

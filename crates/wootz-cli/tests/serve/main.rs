@@ -1,9 +1,12 @@
 //! `wootz serve`, as its clients meet it. Each test has its own server, on a port of loopback.
 
 mod client;
+mod from_data;
 mod lifetime;
 mod protocol;
 mod shared_memory;
+#[path = "../driver/sifting.rs"]
+mod sifting;
 
 use std::{fs, path::PathBuf, sync::LazyLock};
 

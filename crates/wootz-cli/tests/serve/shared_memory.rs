@@ -179,3 +179,19 @@ fn has_touched(server: &Server, object: &Object) -> bool {
     let resident = mappings.split_once(&object.key()).unwrap().1.split_once("Rss:").unwrap().1;
     !resident.trim_start().starts_with('0')
 }
+
+#[test]
+fn a_window_is_the_capacity_of_an_output_whose_size_depends_on_data() {
+    let (server, object) = (serve_onnx(sifting::sifting(), &["--allow-shared-memory"]), Object::new(64));
+    assert_eq!(register(&server, "r", &object.key(), 0, 64).status, 200);
+    let keep = |bytes| {
+        let inputs = [tensor("x", "FP32", &[3], json!([5, 0, 6])), tensor("trips", "INT64", &[], json!([0]))];
+        let outputs = json!([{ "name": "kept", "parameters": window("r", 0, bytes) }]);
+        server.ask(&infer("model", json!({ "inputs": inputs, "outputs": outputs }), &[]))
+    };
+    for bytes in [0, 4] {
+        keep(bytes).assert_refused(400, "it needs 8 bytes");
+    }
+    assert_eq!(keep(64).json()["outputs"][0]["shape"], json!([2]));
+    assert_eq!(object.read(0, 12), bytes_of(&[5.0, 6.0, 0.0]));
+}
