@@ -160,7 +160,9 @@ def main() -> int:
     at_least = args.at_least if args.at_least is not None else 0 if args.passing else 100
     silent = ["pass", "skipped"] + ["refused"] * (bool(args.passing) and not args.refusals)
 
-    multiprocessing.set_forkserver_preload(["numpy", "onnx"])
+    # Each case's process would otherwise import these anew, which takes longer than most cases do.
+    preloaded = ["concurrent.futures.thread", "multiprocessing.popen_forkserver", "numpy", "onnx", "pkgutil"]
+    multiprocessing.set_forkserver_preload(preloaded)
     cases = sorted(m.parent for m in args.cases.resolve().glob("*/model.onnx") if re.search(args.only, m.parent.name))
     tally: Counter[str] = Counter()
     verdicts: dict[str, Verdict] = {}

@@ -7,17 +7,18 @@ mod package;
 mod serve;
 mod setup;
 
-use std::{env, error::Error, ffi::OsString, path::PathBuf, process::ExitCode};
+use std::{env, error::Error, ffi::OsString, path::PathBuf, process::ExitCode, thread};
 
 use setup::{Suite, cargo, python, root, run};
 
-type Result<T = ()> = std::result::Result<T, Box<dyn Error>>;
+type Result<T = ()> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
 
 const USAGE: &str = "\
 Usage: cargo xtask TASK [ARGUMENTS]
 
 Tasks:
   test [PART [ARGUMENTS]]     Run every test, or one part: rust, memory (valgrind), python (and C), triton or onnx
+  test large [ARGUMENTS]      Compile a model with 2.7 GB of weights, which no other task does
   bench call [OPTIONS]        Time a packed call, against tvm-ffi's C++ one
   bench driver                Time runs in a worker process, against running them in process
   bench link-params [OPTIONS] Time linking 1 GB of tensors, against copying their file
@@ -76,7 +77,10 @@ fn split(arguments: &[OsString]) -> (Option<&str>, &[OsString]) {
 /// Uses the debug build throughout, whose assertions and overflow checks catch more.
 fn test(arguments: &[OsString]) -> Result {
     match split(arguments) {
-        (None, _) => ["rust", "memory", "python", "triton", "onnx"].iter().try_for_each(|part| test(&[part.into()])),
+        (None, _) => {
+            prepare_tests()?;
+            ["rust", "memory", "python", "triton", "onnx"].iter().try_for_each(|part| test(&[part.into()]))
+        }
         (Some("rust"), rest) => run(cargo().args(["test", "--workspace"]).args(rest)),
         (Some("memory"), rest) => {
             run(cargo().args(["test", "--package", "wootz-ffi", "--tests", "--config", UNDER_VALGRIND]).args(rest))
@@ -89,10 +93,28 @@ fn test(arguments: &[OsString]) -> Result {
         }
         (Some("triton"), rest) => serve::test_with_tritonclient(rest),
         (Some("onnx"), rest) => conform("debug", rest),
+        (Some("large"), rest) => {
+            let (wootz, mut python) = (setup::wootz("debug")?, python("test")?);
+            run(python.current_dir(root()).env("WOOTZ", wootz).args(["-m", "pytest", "tests/large", "-s"]).args(rest))
+        }
         (Some(part), _) => {
-            Err(format!("there is no part {part:?}; choose rust, memory, python, triton or onnx").into())
+            Err(format!("there is no part {part:?}; choose rust, memory, python, triton, onnx or large").into())
         }
     }
+}
+
+/// Installing packages and generating cases keep one core busy at most, so they go on beside the build.
+/// No test runs meanwhile, since some have deadlines.
+fn prepare_tests() -> Result {
+    let prepare_python = || -> Result {
+        python("test")?;
+        [Suite::CASES, Suite::NODE].iter().try_for_each(|suite| suite.generate().map(drop))?;
+        serve::triton_python().map(drop)
+    };
+    thread::scope(|scope| {
+        let prepared = scope.spawn(prepare_python);
+        run(cargo().args(["test", "--workspace", "--no-run"])).and(prepared.join().expect("preparing does not panic"))
+    })
 }
 
 fn lint() -> Result {

@@ -9,8 +9,12 @@ use crate::{
 };
 
 /// tritonclient pins an old ml_dtypes, so it always has an environment of its own.
+pub fn triton_python() -> Result<Command> {
+    Ok(Command::new(setup::install("python-triton", "triton")?))
+}
+
 pub fn test_with_tritonclient(arguments: &[OsString]) -> Result {
-    let (wootz, mut python) = (setup::wootz("debug")?, Command::new(setup::install("python-triton", "triton")?));
+    let (wootz, mut python) = (setup::wootz("debug")?, triton_python()?);
     run(python.current_dir(root()).env("WOOTZ", wootz).args(["-m", "pytest", "tests/triton"]).args(arguments))
 }
 
