@@ -189,7 +189,7 @@ typedef struct {
     uint64_t threads; /* The default is WOOTZ_NUM_THREADS, or else the cores that the process may use. */
 
     /* The run stops soon after an atomic store makes this nonzero. A run that starts with it nonzero reports the
-     * outputs' shapes and workspace_needed, and touches no tensor's data. */
+     * outputs' shapes and workspace_needed, as far as they do not depend on data, and touches no tensor's data. */
     const uint32_t* cancel;
 
     /* External functions for this run, found by name, in preference to those of wootz_set_externals. */

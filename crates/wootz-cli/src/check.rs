@@ -124,11 +124,7 @@ impl<'a> Search<'a> {
             return Ok("every node agrees, so the difference lies in passing a tensor out".into());
         }
         // Apart, the nodes agree. Bisection finds one that has to be kept apart from its readers for that.
-        let (mut too_few, mut enough) = (0, self.suspects.len());
-        while enough - too_few > 1 {
-            let count = too_few.midpoint(enough);
-            *if self.differences(&self.suspects[..count])?.is_empty() { &mut enough } else { &mut too_few } = count;
-        }
+        let enough = bisect(self.suspects.len(), |count| Ok(self.differences(&self.suspects[..count])?.is_empty()))?;
         let InnerTensor { name, node, op_type, .. } = &self.suspects[enough - 1];
         Ok(format!(
             "each node agrees on its own; the difference arises where {node:?} ({op_type}) is fused with what reads {name:?}"
@@ -149,4 +145,24 @@ impl<'a> Search<'a> {
 
 fn exposing(options: &Options, tensors: &[InnerTensor]) -> Options {
     tensors.iter().fold(options.clone(), |options, tensor| options.output(&tensor.name))
+}
+
+/// A count that `is_enough` while one less is not, given that 0 is not and that `enough` is.
+fn bisect(mut enough: usize, mut is_enough: impl FnMut(usize) -> Result<bool>) -> Result<usize> {
+    let mut too_few = 0;
+    while enough - too_few > 1 {
+        let count = too_few.midpoint(enough);
+        (too_few, enough) = if is_enough(count)? { (too_few, count) } else { (count, enough) };
+    }
+    Ok(enough)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn bisection_finds_the_boundary() {
+        for (all, boundary) in [(1, 1), (2, 1), (2, 2), (9, 1), (9, 6), (9, 9)] {
+            assert_eq!(super::bisect(all, |count| Ok(count >= boundary)).unwrap(), boundary);
+        }
+    }
 }
