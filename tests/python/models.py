@@ -105,3 +105,18 @@ def transformer():
         hidden = net.Mul(net.Mul(hidden, net.Add(net.Erf(net.Div(hidden, 2**0.5)), 1.0)), 0.5)
         x = normalise(net.Add(x, linear(hidden, 52, width)))
     return net.finish(net.Identity(x, output="hidden_state"))
+
+
+def sifting():
+    """Gives the elements of `x` that are not zero as `kept`, and as `history`, a row `kept + i + 1` for each trip i."""
+    return onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["": 17]>
+        sifting (float[n] x, int64 trips) => (float[k] kept, float[t, k] history) <float one = {1}, int64[1] first = {0}> {
+            places = NonZero(x)
+            row = Squeeze(places, first)
+            kept = Gather(x, row)
+            last, history = Loop(trips, "", kept) <body = add (int64 i, bool going, float[k] sum) => (going, next, copy) {
+                next = Add(sum, one)
+                copy = Identity(next)
+            }>
+        }""")

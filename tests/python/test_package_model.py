@@ -116,7 +116,9 @@ def test_bad_options_are_refused(options, error, text):
 
 def test_inner_tensors_follow_the_outputs():
     net = models.Net()
-    source = net.finish(net.Neg(net.Abs(net.Add(net.input("x", [2]), 1.0, output="raised"), output="folded"), output="y"))
+    source = net.finish(
+        net.Neg(net.Abs(net.Add(net.input("x", [2]), 1.0, output="raised"), output="folded"), output="y")
+    )
     outputs = wootz.compile(source, outputs=["raised", "folded"]).run({"x": np.float32([-4, 1])})
     found = [(name, array.tolist()) for name, array in outputs.items()]
     assert found == [("y", [-3, -2]), ("raised", [-3, 2]), ("folded", [3, 2])]
