@@ -1,8 +1,8 @@
 //! The operators on sequences.
 
-use wootz_graph::{Builder, DType, Dim, Expr, Reduce, Result, ValueId};
+use wootz_graph::{Builder, DType, Dim, Expr, FAR, Op, Reduce, Result, ValueId};
 
-use super::common::{from_end, moderate};
+use super::common::{from_end, moderate, only_element};
 use super::control::only_integer;
 use crate::carry::{self, Turn};
 use crate::node::Node;
@@ -116,7 +116,7 @@ pub fn split(b: &mut Builder, node: &Node) -> Result<Vec<Value>> {
 /// Pieces of `length`, of which the last may be shorter, and their lengths if they can be listed.
 fn even_cuts(b: &mut Builder, size: Dim, length: Dim, what: &str) -> Result<(Cuts, Option<Vec<Dim>>)> {
     b.require_at_least(length, Dim::ONE, &format!("{what} into pieces of that length"))?;
-    let length = length.as_fixed().map_or(length, |length| length.min(wootz_graph::FAR).into());
+    let length = length.as_fixed().map_or(length, |length| length.min(FAR).into());
     let (count, length_of) = (size.ceil_div(length), |piece: Dim| length.min(size - piece * length));
     let starts = b.indexed(&[count], |at| (at[0] * length).into())?;
     let lengths = b.indexed(&[count], |at| length_of(at[0]).into())?;
@@ -150,7 +150,15 @@ fn given_cuts(b: &mut Builder, size: Dim, given: ValueId, what: &str) -> Result<
     let (strays, total) = (b.reduce(Reduce::Sum, strays, &[0])?, b.reduce(Reduce::Sum, lengths, &[0])?);
     let fits = b.map([strays, total], |[strays, total]| strays.equal(0.0) & total.equal(size))?;
     b.require_true(fits, b.error(format!("{what}: the lengths must not be negative, and must add up to its size")))?;
-    Ok((Cuts { starts, lengths, common: None }, None))
+    Ok((Cuts { starts, lengths, common: repeated(b, given) }, None))
+}
+
+/// The value of every element of `x`, if it is one known integer that has been broadcast.
+fn repeated(b: &Builder, mut x: ValueId) -> Option<Dim> {
+    while let Op::View(_) = b.graph()[x].op {
+        x = b.graph()[x].operands[0];
+    }
+    only_element(b, x)?.to_i128().try_into().ok().filter(|length| (0..=FAR).contains(length)).map(Dim::fixed)
 }
 
 pub fn map(b: &mut Builder, node: &Node) -> Result<Vec<Value>> {

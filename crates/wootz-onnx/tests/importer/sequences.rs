@@ -4,7 +4,7 @@ use expect_test::expect;
 use wootz_graph::DType::{Bool, F32, I64};
 use wootz_graph::{Carry, Op, Tensor};
 use wootz_onnx::ImportOptions;
-use wootz_onnx::testing::{AttributeProto, Model, graph, int};
+use wootz_onnx::testing::{AttributeProto, Model, graph, int, value};
 
 use crate::control::{body, branches, flag, giving, number, outcome};
 use crate::{counting, floats, list, refusal, run};
@@ -88,6 +88,15 @@ fn a_tensor_splits_into_slices_chunks_or_given_lengths() {
         node "s" (SplitToSequence, opset 17): cannot split axis 1 of f32[n, m]: the lengths must not be negative, and must add up to its size
         node "s" (SplitToSequence, opset 17): cannot split axis 1 of f32[n, m]: the lengths must not be negative, and must add up to its size
         node "joined" (ConcatFromSequence, opset 17): cannot join items that differ along axis 1: the sizes must be equal, but they are 2 and 1"#]].assert_eq(&failures.join("\n"));
+}
+
+#[test]
+fn pieces_of_one_repeated_length_keep_it_as_torch_needs_for_repeat_interleave() {
+    let model = Model::new(17).input("sizes", I64, "n").input("p", I64, "").node("Shape", "sizes", "count", []);
+    let model = model.node("ConstantOfShape", "count", "ones", [value(&list(&[1]))]);
+    let model = model.node("SplitToSequence", "sizes, ones", "s", []).node("SequenceAt", "s, p", "shape", []);
+    let model = model.node("ConstantOfShape", "shape", "y", []).output("y");
+    assert_eq!(outcome(&model, &[list(&[5, 2]), number(1)]), "f32[2] 0 0");
 }
 
 /// A loop that runs `step` on a sequence that starts empty, and leaves it in `s`.
