@@ -4,6 +4,7 @@ use wootz_graph::{Builder, DType, Dim, Expr, Reduce, Result, Scalar, ValueId};
 
 use super::common::{same_type, shape_of_rank, widen};
 use super::gather::read_between;
+use super::normalize::log_shares;
 use crate::node::Node;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -14,8 +15,8 @@ enum Reduction {
 }
 
 pub fn negative_log_likelihood(b: &mut Builder, node: &Node) -> Result<ValueId> {
-    let log_odds = widen(b, node.input(0)?)?;
-    loss(b, node, log_odds)
+    let log_chances = widen(b, node.input(0)?)?;
+    loss(b, node, log_chances)
 }
 
 pub fn softmax_cross_entropy(b: &mut Builder, node: &Node) -> Result<Vec<ValueId>> {
@@ -23,17 +24,14 @@ pub fn softmax_cross_entropy(b: &mut Builder, node: &Node) -> Result<Vec<ValueId
     shape_of_rank(b, x, 2)?;
     let scores = widen(b, x)?;
     let peak = b.reduce(Reduce::Max, scores, &[1])?;
-    let weights = b.map([scores, peak], |[x, peak]| (x - peak).exp())?;
-    let total = b.reduce(Reduce::Sum, weights, &[1])?;
-    let log_total = b.map([total], |[total]| total.log())?;
-    let log_odds = b.map([scores, peak, log_total], |[x, peak, log_total]| x - peak - log_total)?;
-    Ok(vec![loss(b, node, log_odds)?, b.cast(log_odds, b.dtype(x))?])
+    let log_chances = log_shares(b, scores, peak, &[1])?;
+    Ok(vec![loss(b, node, log_chances)?, b.cast(log_chances, b.dtype(x))?])
 }
 
 /// The node's loss, given the logarithms of the classes' probabilities.
-fn loss(b: &mut Builder, node: &Node, log_odds: ValueId) -> Result<ValueId> {
+fn loss(b: &mut Builder, node: &Node, log_chances: ValueId) -> Result<ValueId> {
     let ([x, labels], class_weights) = (node.inputs()?, node.optional(2));
-    let (dtype, wide, mut shape) = (same_type(b, x, class_weights)?, b.dtype(log_odds), shape_of_rank(b, x, 2)?);
+    let (dtype, wide, mut shape) = (same_type(b, x, class_weights)?, b.dtype(log_chances), shape_of_rank(b, x, 2)?);
     let (classes, what) = (shape.remove(1), format!("cannot label {} with {}", b.type_text(x), b.type_text(labels)));
     if b.rank(labels) != shape.len() || !b.dtype(labels).is_integer() {
         return Err(node.error(what));
@@ -50,7 +48,7 @@ fn loss(b: &mut Builder, node: &Node, log_odds: ValueId) -> Result<ValueId> {
     let position = |at: &[Dim]| Expr::read(positions, at.to_vec());
     let counted = |at: &[Dim], term: Expr| is_ignored(&Expr::read(labels, at.to_vec())).select(0.0, term);
     let weight = |at: &[Dim]| class_weights.map_or(1.0.into(), |all| Expr::read(all, [position(at)])).cast(wide);
-    let picked = |at: &[Dim]| read_between(log_odds, &at[..1], [position(at)], &at[1..]);
+    let picked = |at: &[Dim]| read_between(log_chances, &at[..1], [position(at)], &at[1..]);
     let term = |at: &[Dim]| counted(at, -picked(at) * weight(at));
     let choices = [("mean", Reduction::Mean), ("sum", Reduction::Sum), ("none", Reduction::None)];
     let reduction = node.choice("reduction", &choices)?;

@@ -27,13 +27,20 @@ pub fn softmax(b: &mut Builder, node: &Node) -> Result<ValueId> {
 pub fn log_softmax(b: &mut Builder, node: &Node) -> Result<ValueId> {
     let dtype = b.dtype(node.input(0)?);
     let (x, peak, axes) = softmax_operands(b, node)?;
+    let y = log_shares(b, x, peak, &axes)?;
+    b.cast(y, dtype)
+}
+
+/// The log-softmax of `x` along `axes`, given its maximum along them.
+pub fn log_shares(b: &mut Builder, x: ValueId, peak: ValueId, axes: &[usize]) -> Result<ValueId> {
+    let dtype = b.dtype(x);
     // Each maximum weighs 1, which would swamp tiny weights, so the maxima are counted apart.
     let lesser = b.map([x, peak], |[x, peak]| x.less(&peak).select((&x - &peak).exp(), 0.0))?;
-    let rest = b.reduce(Reduce::Sum, lesser, &axes)?;
-    let is_peak = b.map([x, peak], |[x, peak]| x.equal(peak).cast(working_type(dtype)))?;
-    let peaks = b.reduce(Reduce::Sum, is_peak, &axes)?;
+    let rest = b.reduce(Reduce::Sum, lesser, axes)?;
+    let is_peak = b.map([x, peak], |[x, peak]| x.equal(peak).cast(dtype))?;
+    let peaks = b.reduce(Reduce::Sum, is_peak, axes)?;
     let log_total = b.map([rest, peaks], |[rest, peaks]| (peaks - 1.0 + rest).log1p())?;
-    b.map([x, peak, log_total], |[x, peak, log_total]| (x - peak - log_total).cast(dtype))
+    b.map([x, peak, log_total], |[x, peak, log_total]| x - peak - log_total)
 }
 
 pub fn layer_normalization(b: &mut Builder, node: &Node) -> Result<Vec<ValueId>> {

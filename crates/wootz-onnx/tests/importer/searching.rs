@@ -1,6 +1,7 @@
 //! Searches, running totals, scatters, losses and determinants.
 
 use wootz_graph::DType::{Bool, F32, I8, I32};
+use wootz_graph::interpret;
 use wootz_onnx::testing::{f32s, i64s, int, string, tensor};
 
 use crate::{bools, counting, floats, list, op};
@@ -137,4 +138,11 @@ fn losses_leave_out_ignored_labels() {
     loss("mean").gives("f32[] 2.75");
     let case = op("SoftmaxCrossEntropyLoss", 13, []).on(f32s(&[1, 2], &[500.0, 501.0])).on(list(&[0]));
     case.outputs(2).gives("f32[] 1.3133; f32[1, 2] -1.3133 -0.3133");
+}
+
+#[test]
+fn a_confident_prediction_keeps_its_tiny_loss() {
+    let case = op("SoftmaxCrossEntropyLoss", 13, []).on(f32s(&[1, 2], &[20.0, 0.0])).on(list(&[0]));
+    let loss = interpret(&case.model.import().unwrap(), &case.feeds).unwrap()[0].get(0).to_f64();
+    assert!((loss / (-20f64).exp() - 1.0).abs() < 1e-6, "{loss}");
 }
