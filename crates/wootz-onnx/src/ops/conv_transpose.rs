@@ -1,8 +1,8 @@
 //! Transposed convolution.
 //!
-//! Invariant: no zeros are put between the input's elements, or among the weights. Phases with equally many taps
-//! form one ordinary convolution, whose columns are their output channels side by side. Where the stride divides
-//! the kernel there is one such convolution, and the result is a view of it.
+//! Invariant: no zeros are put between the input's elements, nor among weights whose kernel has a fixed size. Phases
+//! with equally many taps form one ordinary convolution, whose columns are their output channels side by side.
+//! Where the stride divides the kernel there is one such convolution, and the result is a view of it.
 
 use wootz_graph::index::{flatten, unflatten, volume};
 use wootz_graph::{Access, Builder, Dim, Expr, Result, Scalar, ValueId};
@@ -71,6 +71,22 @@ pub fn conv_transpose(b: &mut Builder, node: &Node) -> Result<ValueId> {
     b.cast(y, dtype)
 }
 
+impl Axis {
+    /// The phases that have any taps, by how many.
+    fn phases(&self) -> impl Iterator<Item = Phases> {
+        let period = Dim::fixed(self.overlap.period);
+        // For a kernel of unknown size, short phases are filled up with zeros.
+        let kernel = if self.kernel.as_fixed().is_some() { self.kernel } else { self.kernel.ceil_div(period) * period };
+        let (taps, longer) = (kernel.floor_div(period), kernel.modulo(period));
+        [
+            Phases { first: Dim::ZERO, count: longer, taps: taps + 1 },
+            Phases { first: longer, count: period - longer, taps },
+        ]
+        .into_iter()
+        .filter(|phases| phases.count * phases.taps != Dim::ZERO)
+    }
+}
+
 impl Layer {
     fn new(b: &mut Builder, node: &Node, x: ValueId, w: ValueId) -> Result<Layer> {
         let (image, filters, groups) = (shape_of_rank(b, x, 3)?, b.shape(w), node.int("group")?.unwrap_or(1));
@@ -93,14 +109,7 @@ impl Layer {
     /// The phases of each convolution, along each axis.
     fn parts(&self) -> Vec<Vec<Phases>> {
         self.axes.iter().fold(vec![vec![]], |parts, axis| {
-            let period = Dim::fixed(axis.overlap.period);
-            let (taps, longer) = (axis.kernel.floor_div(period), axis.kernel.modulo(period));
-            let kinds = [
-                Phases { first: Dim::ZERO, count: longer, taps: taps + 1 },
-                Phases { first: longer, count: period - longer, taps },
-            ];
-            let kinds = kinds.into_iter().filter(|kind| kind.count * kind.taps != Dim::ZERO);
-            kinds.flat_map(|kind| parts.iter().map(move |part| [&part[..], &[kind]].concat())).collect()
+            axis.phases().flat_map(|phases| parts.iter().map(move |part| [&part[..], &[phases]].concat())).collect()
         })
     }
 
@@ -113,12 +122,19 @@ impl Layer {
             self.axes.iter().map(|axis| axis.overlap.windows(axis.size)).unzip();
 
         // The taps are reversed, so that they move forward through the input.
-        let weights = b.view(self.w, &[&[self.groups], &extents[..], &[volume(&columns)]].concat(), |at| {
+        let weight = |at: &[Dim]| -> Vec<Dim> {
             let column = unflatten(at[rank + 2], &columns);
             let tap =
                 |k: usize| part[k].first + column[k] + (part[k].taps - 1 - at[1 + k]) * self.axes[k].overlap.period;
             [at[0] * self.inputs_per_group + at[rank + 1], column[rank]].into_iter().chain((0..rank).map(tap)).collect()
-        })?;
+        };
+        let shape = [&[self.groups], &extents[..], &[volume(&columns)]].concat();
+        let weights = if self.axes.iter().all(|axis| axis.kernel.as_fixed().is_some()) {
+            b.view(self.w, &shape, weight)?
+        } else {
+            let zero = Scalar::from_i128(b.dtype(self.w), 0);
+            b.indexed(&shape, |at| Expr::read_or(self.w, weight(at), zero))?
+        };
         let (image, leading) = (b.shape(self.x), [b.shape(self.x)[0], self.groups, volume(&columns)]);
         let mut sums = b.contract([self.x, weights], &[&leading[..], &counts].concat(), &extents, |at, summed| {
             let position =

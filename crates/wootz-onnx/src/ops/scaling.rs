@@ -6,7 +6,7 @@
 use wootz_graph::index::volume;
 use wootz_graph::{Builder, DType, Dim, Expr, Reduce, Result, Scalar, ValueId};
 
-use super::common::only_element;
+use super::common::{only_element, read_scalar};
 use super::window::shape_input;
 use crate::node::Node;
 
@@ -66,7 +66,7 @@ impl Scaling {
 
     /// The scale in the type of coordinates.
     pub fn factor(&self) -> Expr {
-        scalar(self.scale).cast(self.dtype)
+        read_scalar(self.scale).cast(self.dtype)
     }
 
     /// Where the output's position `at` lies in the input.
@@ -82,7 +82,8 @@ impl Scaling {
             Transform::Symmetric => &size * 0.5 * (1.0 - length / (&scale * &size)) + centre - 0.5,
             Transform::PixelCentre => centre,
             Transform::Crop => {
-                let [start, end] = self.crop.expect("a crop has a region").map(|edge| scalar(edge).cast(self.dtype));
+                let [start, end] =
+                    self.crop.expect("a crop has a region").map(|edge| read_scalar(edge).cast(self.dtype));
                 let spread = &start * &last + at * (&end - &start) * &last / (length - 1.0);
                 return is_single.select((start + end) * 0.5 * last, spread);
             }
@@ -95,10 +96,6 @@ impl Scaling {
         let is_whole = self.crop.is_none_or(|[start, end]| is(start, 0.0) && is(end, 1.0));
         is_whole && self.length == self.size && (self.is_stretched || is(self.scale, 1.0))
     }
-}
-
-fn scalar(x: ValueId) -> Expr {
-    Expr::read(x, [Dim::ZERO; 0])
 }
 
 fn real(value: Dim, dtype: DType) -> Expr {
