@@ -4,9 +4,11 @@ use wootz_graph::index::{flatten, unflatten, volume};
 use wootz_graph::{Builder, DType, Dim, Expr, Reduce, Result, Scalar, ValueId};
 
 use super::common::{moderate, shape_of_rank, widen};
+use super::lists;
 use super::overlap::Overlap;
-use super::window::{Window, image_shape, setting, shape_input};
+use super::window::{Window, image_shape, setting};
 use crate::node::Node;
+use crate::tensor::MAX_RANK;
 
 /// The side of a block, and whether a channel's pixels are next to each other in depth.
 fn read_block(node: &Node, has_mode: bool) -> Result<(Dim, bool)> {
@@ -50,7 +52,7 @@ pub fn center_crop_pad(b: &mut Builder, node: &Node) -> Result<ValueId> {
         Some(axes) => node.resolve_axes(b, &axes.iter().copied().map(Dim::fixed).collect::<Vec<_>>(), source.len())?,
         None => (0..source.len()).collect(),
     };
-    for (&axis, size) in axes.iter().zip(shape_input(b, node, 1, axes.len(), "\"shape\"")?) {
+    for (&axis, size) in axes.iter().zip(lists::sizes(b, node.input(1)?, axes.len(), "shape")?) {
         shape[axis] = size;
     }
     let half = |excess: Dim| excess.max(0).floor_div(2);
@@ -70,8 +72,13 @@ pub fn col2im(b: &mut Builder, node: &Node) -> Result<ValueId> {
         return Err(node.error(format!("{} must have rank 3", b.type_text(x))));
     };
     let rank = node.fixed(b, volume(&b.shape(image)), "the length of \"image_shape\"")? as usize;
-    let sizes = shape_input(b, node, 1, rank, "\"image_shape\"")?;
-    let block = shape_input(b, node, 2, rank, "\"block_shape\"")?;
+    if !(1..=MAX_RANK - 2).contains(&rank) {
+        return Err(
+            node.error(format!("\"image_shape\" must have from 1 to {} values, but it has {rank}", MAX_RANK - 2))
+        );
+    }
+    let sizes = lists::sizes(b, node.input(1)?, rank, "image_shape")?;
+    let block = lists::sizes(b, node.input(2)?, rank, "block_shape")?;
     let (window, channels) = (Window::new(b, node, &sizes, &block, false)?, depth.floor_div(volume(&block)));
     let (counts, what) = (window.output_shape(&[]), format!("{} does not hold the image's blocks", b.type_text(x)));
     b.require_equal(depth, channels * volume(&block), &what)?;
@@ -105,7 +112,7 @@ pub fn max_unpool(b: &mut Builder, node: &Node) -> Result<ValueId> {
     let pads = setting(node, "pads", 2 * rank, 0)?.unwrap_or(vec![0; 2 * rank]);
     let size = |k: usize| (source[2 + k] - 1) * strides[k] + kernel[k] - pads[k] - pads[rank + k];
     let shape: Vec<Dim> = match node.optional(2) {
-        Some(_) => shape_input(b, node, 2, rank + 2, "\"output_shape\"")?,
+        Some(_) => lists::sizes(b, node.input(2)?, rank + 2, "output_shape")?,
         None => source[..2].iter().copied().chain((0..rank).map(size)).collect(),
     };
     for &size in &shape {

@@ -9,6 +9,9 @@ use super::interpolate::{Filter, Taps, blended_as, blending_type, neighbour};
 use super::scaling::{Scaling, Transform, read_scalings};
 use crate::node::Node;
 
+/// A coordinate this near to a half is a tie that the rounding of the scale has moved.
+const TIE_MARGIN: f64 = 1e-6;
+
 /// How a coordinate becomes the position of its nearest pixel.
 #[derive(Clone, Copy, PartialEq)]
 enum Rounding {
@@ -111,8 +114,8 @@ fn nearest_position(axis: &Scaling, at: Dim, rounding: Rounding) -> Expr {
     let coordinate = axis.coordinate(at);
     let (below, above) = (coordinate.floor(), coordinate.ceil());
     let position = match rounding {
-        Rounding::HalfDown => (&coordinate - &below).less_or_equal(0.5).select(below, above),
-        Rounding::HalfUp => (&coordinate - &below).less(0.5).select(below, above),
+        Rounding::HalfDown => (&coordinate - &below).less_or_equal(0.5 + TIE_MARGIN).select(below, above),
+        Rounding::HalfUp => (&coordinate - &below).less(0.5 - TIE_MARGIN).select(below, above),
         Rounding::Floor => below,
         Rounding::Ceil => above,
         Rounding::ByScale => axis.factor().less(1.0).select(above, below),

@@ -7,7 +7,7 @@ use wootz_graph::index::volume;
 use wootz_graph::{Builder, DType, Dim, Expr, Reduce, Result, Scalar, ValueId};
 
 use super::common::{only_element, read_scalar};
-use super::window::shape_input;
+use super::lists;
 use crate::node::Node;
 
 /// A scale that is a whole number of these parts, up to this many wholes, gives a size with no rounding.
@@ -79,6 +79,7 @@ impl Scaling {
             Transform::Pytorch => is_single.select(0.0, centre - 0.5),
             Transform::AlignCorners => is_single.select(0.0, &at * last / (length - 1.0)),
             Transform::Asymmetric => &at / &scale,
+            Transform::Symmetric if self.is_stretched => centre - 0.5,
             Transform::Symmetric => &size * 0.5 * (1.0 - length / (&scale * &size)) + centre - 0.5,
             Transform::PixelCentre => centre,
             Transform::Crop => {
@@ -211,7 +212,7 @@ fn fit_sizes(
     policy: Option<Reduce>,
     dtype: DType,
 ) -> Result<Vec<(ValueId, Dim)>> {
-    let lengths = shape_input(b, node, 3, sizes.len(), "\"sizes\"")?;
+    let lengths = lists::sizes(b, node.input(3)?, sizes.len(), "sizes")?;
     let ratios = lengths.iter().zip(sizes).map(|(&length, &size)| real(length, dtype) / real(size.max(1), dtype));
     let Some(policy) = policy else {
         return ratios.zip(&lengths).map(|(ratio, &length)| Ok((b.indexed(&[], |_| ratio)?, length))).collect();

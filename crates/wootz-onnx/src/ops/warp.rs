@@ -6,7 +6,7 @@ use wootz_graph::{Access, Builder, DType, Dim, Expr, Position, Reduce, Result, S
 use super::common::{same_type, shape_of_rank, widen, working_type};
 use super::conv::{Filters, add_bias};
 use super::interpolate::{Filter, Site, Taps, blended_as, blending_type, neighbour, sample};
-use super::window::shape_input;
+use super::lists;
 use crate::node::Node;
 
 /// What lies outside an image.
@@ -94,7 +94,7 @@ pub fn affine_grid(b: &mut Builder, node: &Node) -> Result<ValueId> {
     if !(2..=3).contains(&rank) {
         return Err(node.error(what));
     }
-    let image = shape_input(b, node, 1, rank as usize + 2, "\"size\"")?;
+    let image = lists::sizes(b, node.input(1)?, rank as usize + 2, "size")?;
     for (found, needed) in [(batch, image[0]), (rows, rank.into()), (columns, (rank + 1).into())] {
         b.require_equal(found, needed, &what)?;
     }

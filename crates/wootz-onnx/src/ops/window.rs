@@ -4,7 +4,6 @@
 
 use wootz_graph::{Builder, Dim, Result, ValueId};
 
-use super::common::moderate;
 use crate::node::Node;
 
 /// Products of two such settings, with a size added, stay within an i64.
@@ -147,15 +146,4 @@ pub fn setting(node: &Node, name: &str, count: usize, least: i64) -> Result<Opti
 /// The batch, the channels, the height and the width of `x`.
 pub fn image_shape(b: &Builder, x: ValueId) -> Result<[Dim; 4]> {
     b.shape(x).try_into().map_err(|_| b.error(format!("{} must have rank 4", b.type_text(x))))
-}
-
-/// The `count` sizes that an input lists.
-pub fn shape_input(b: &mut Builder, node: &Node, position: usize, count: usize, what: &str) -> Result<Vec<Dim>> {
-    let (x, len) = (node.input(position)?, Dim::fixed(count as i64));
-    if !b.dtype(x).is_integer() || b.rank(x) != 1 {
-        return Err(node.error(format!("{what} must be a list of integers, not {}", b.type_text(x))));
-    }
-    b.require_equal(b.shape(x)[0], len, &format!("{what} must have {count} values"))?;
-    let list = b.view(x, &[len], <[Dim]>::to_vec)?;
-    b.sizes(list, what)?.into_iter().map(|size| moderate(b, size, "a size")).collect()
 }

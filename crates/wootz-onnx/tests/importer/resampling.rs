@@ -25,6 +25,13 @@ fn resize_rounds_sizes_and_positions_as_its_opset_says() {
     op("Resize", 13, []).on(counting(&[10])).omit().with(floats(&[0.7])).gives("f32[7] 0 2 3 4 6 7 9");
     op("Resize", 10, []).on(counting(&[5])).with(floats(&[0.75])).gives("f32[3] 0 2 3");
     op("Upsample", 7, [testing::floats("scales", &[1.5])]).on(counting(&[3])).gives("f32[4] 0 0 1 2");
+    // The coordinate is 6.5, which f32 just misses.
+    op("Resize", 13, [string("nearest_mode", "round_prefer_ceil")])
+        .on(counting(&[14]))
+        .omit()
+        .omit()
+        .with(list(&[1]))
+        .gives("f32[1] 7");
     for (rounding, expected) in [("floor", "0 0 0 1"), ("ceil", "0 1 1 1"), ("round_prefer_ceil", "0 0 1 1")] {
         let case = op("Resize", 13, [string("nearest_mode", rounding)]).on(counting(&[2]));
         case.omit().omit().with(list(&[4])).gives(&format!("f32[4] {expected}"));
