@@ -5,9 +5,12 @@
 
 use std::io::{self, Write};
 
-use wootz_graph::Tensor;
+use wootz_graph::{DType, Tensor};
 
 use crate::plan::{PANEL, Transform, odd_lines};
+
+/// A smaller weight stays in cache, where widening it would only cost time.
+const MIN_NARROWED_BYTES: usize = 64 << 10;
 
 /// An extent, and the stride in source elements.
 type Axis = (usize, isize);
@@ -26,6 +29,8 @@ enum Layout {
     RowMajor,
     Permuted(Vec<Axis>),
     Panels(Walk, Option<&'static Transform>),
+    /// Panels of f32 values whose last 16 bits are all zero, and so are left out.
+    NarrowPanels(Walk),
 }
 
 /// One constant of a library.
@@ -55,7 +60,39 @@ impl Weight {
     }
 
     pub(crate) fn packed(&self, walk: Walk, transform: Option<&'static Transform>) -> Weight {
-        Weight { layout: Layout::Panels(walk, transform), ..self.clone() }
+        let bytes = self.tensor.bytes();
+        let is_narrow =
+            |chunk: &[u8]| chunk.as_chunks().0.iter().fold(0, |bits, &x| bits | u32::from_le_bytes(x)) as u16 == 0;
+        let narrows = transform.is_none() && bytes.len() >= MIN_NARROWED_BYTES && bytes.chunks(4096).all(is_narrow);
+        Weight {
+            layout: if narrows { Layout::NarrowPanels(walk) } else { Layout::Panels(walk, transform) },
+            ..self.clone()
+        }
+    }
+
+    /// The type of the stored elements.
+    pub(crate) fn stored_type(&self) -> DType {
+        if matches!(self.layout, Layout::NarrowPanels(_)) { DType::BF16 } else { self.tensor.dtype() }
+    }
+
+    /// The sum of the squares of each term's weights, and of each column's, in the first matrix of `walk`.
+    pub(crate) fn sums_of_squares(&self, walk: &Walk) -> [Vec<f32>; 2] {
+        let source: &[[u8; 4]] = self.tensor.bytes().as_chunks().0;
+        // The inner loop follows memory.
+        let is_by_column = walk.columns.1.abs() != 1;
+        let mut lines = [&walk.terms[..], &[walk.columns]].map(|axes| offsets(axes).collect::<Vec<_>>());
+        lines.rotate_left(is_by_column.into());
+        let ([outer, inner], mut sums) = (&lines, lines.each_ref().map(|line| vec![0.0; line.len()]));
+        let [outer_sums, inner_sums] = &mut sums;
+        for (&start, outer_sum) in outer.iter().zip(outer_sums) {
+            for (&offset, inner_sum) in inner.iter().zip(inner_sums.iter_mut()) {
+                let square = f32::from_le_bytes(source[(walk.start + start + offset) as usize]).powi(2);
+                *outer_sum += square;
+                *inner_sum += square;
+            }
+        }
+        sums.rotate_left(is_by_column.into());
+        sums
     }
 
     /// Equal for weights that share their source's memory, and so may turn out to be the same.
@@ -75,9 +112,13 @@ impl Weight {
 
     /// How many bytes [`Weight::write`] writes.
     pub fn stored_bytes(&self) -> u64 {
-        let Layout::Panels(walk, transform) = &self.layout else { return self.tensor.bytes().len() as u64 };
+        let (walk, transform) = match &self.layout {
+            Layout::RowMajor | Layout::Permuted(_) => return self.tensor.bytes().len() as u64,
+            Layout::Panels(walk, transform) => (walk, *transform),
+            Layout::NarrowPanels(walk) => (walk, None),
+        };
         let terms = transform.map_or(count(&walk.terms), |transform| count(&walk.terms) / 9 * transform.points());
-        (count(&walk.batch) * walk.columns.0.next_multiple_of(PANEL) * spaced(terms) * size_of::<f32>()) as u64
+        (count(&walk.batch) * walk.columns.0.next_multiple_of(PANEL) * spaced(terms) * self.stored_type().size()) as u64
     }
 
     /// Writes the stored bytes.
@@ -90,7 +131,8 @@ impl Weight {
                 offsets(axes).try_for_each(|at| out.write_all(&bytes[at as usize * size..][..size]))?;
                 out.flush()
             }
-            Layout::Panels(walk, transform) => write_panels(bytes.as_chunks().0, walk, *transform, out),
+            Layout::Panels(walk, transform) => write_panels(bytes.as_chunks().0, walk, *transform, false, out),
+            Layout::NarrowPanels(walk) => write_panels(bytes.as_chunks().0, walk, None, true, out),
         }
     }
 }
@@ -117,7 +159,13 @@ fn offsets(axes: &[Axis]) -> impl Iterator<Item = isize> + '_ {
 
 type Line = [f32; PANEL];
 
-fn write_panels(source: &[[u8; 4]], walk: &Walk, transform: Option<&Transform>, out: &mut dyn Write) -> io::Result<()> {
+fn write_panels(
+    source: &[[u8; 4]],
+    walk: &Walk,
+    transform: Option<&Transform>,
+    is_narrow: bool,
+    out: &mut dyn Write,
+) -> io::Result<()> {
     let (terms, (columns, stride)) = (offsets(&walk.terms).collect::<Vec<_>>(), walk.columns);
     for batch in offsets(&walk.batch) {
         for first in (0..columns).step_by(PANEL) {
@@ -131,8 +179,11 @@ fn write_panels(source: &[[u8; 4]], walk: &Walk, transform: Option<&Transform>, 
                 panel = transform_filters(&panel, transform);
             }
             panel.resize(spaced(panel.len()), [0.0; PANEL]);
-            let bytes: Vec<[u8; 4]> = panel.as_flattened().iter().map(|value| value.to_le_bytes()).collect();
-            out.write_all(bytes.as_flattened())?;
+            let values = panel.as_flattened().iter();
+            out.write_all(&match is_narrow {
+                true => values.map(|x| ((x.to_bits() >> 16) as u16).to_le_bytes()).collect::<Vec<_>>().into_flattened(),
+                false => values.map(|x| x.to_le_bytes()).collect::<Vec<_>>().into_flattened(),
+            })?;
         }
     }
     Ok(())

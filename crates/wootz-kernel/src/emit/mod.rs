@@ -9,6 +9,7 @@
 
 mod arithmetic;
 mod calls;
+mod division;
 mod entry;
 mod half;
 mod integers;
@@ -18,6 +19,7 @@ mod product;
 mod program;
 mod schedule;
 mod scope;
+mod strassen;
 mod sweep;
 mod tile;
 mod winograd;
@@ -43,8 +45,8 @@ struct Launch {
     buffers: Vec<BufferId>,
     items: Dim,
     scratch_bytes: Dim,
-    /// The panel counts of the register tiles that it calls.
-    tiles: BTreeSet<usize>,
+    /// The register tiles that it calls.
+    tiles: BTreeSet<tile::Variant>,
 }
 
 /// How much of a stage a template is to compute.

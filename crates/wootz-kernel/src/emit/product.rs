@@ -4,128 +4,26 @@
 //! strip's tiles prefetch the next strip between them. Rows are read in place, through a table of
 //! addresses, in which a tap that falls in the padding points at zeros.
 
-use wootz_graph::Dim;
-use wootz_graph::index::unflatten;
+use std::cell::Cell;
 
+use wootz_graph::index::unflatten;
+use wootz_graph::{DType, Dim};
+
+use super::arithmetic::stored_kind;
+use super::division::{Division, wanted_items};
 use super::schedule::{step_cost, unroll};
 use super::scope::{LINE, Scope};
-use super::tile::{Prefetch, Runs, Tile, strip_width};
-use super::{Share, Site};
+use super::tile::{Panels, Prefetch, Runs, Tile, strip_width};
+use super::{Share, Site, strassen};
 use crate::loops::{Cache, Kind, Value};
-use crate::plan::{PANEL, Place, Product, typical};
+use crate::plan::{Place, Product, typical};
 
 /// Fewer rows in a block would fetch the weights too often; more would gain nothing.
 const BLOCK_ROWS: [i64; 2] = [64, 128];
 /// Items for each thread, so that one which is held up delays the rest only a little.
 const ITEMS_PER_THREAD: i64 = 4;
-
-/// How a product's rows and columns are divided into items.
-pub struct Division {
-    rows: Dim,
-    tiles: Dim,
-    blocks: Dim,
-    strips: Dim,
-    /// Items in a block, each with some of the strips.
-    parts: Dim,
-    /// The most rows that a block can have.
-    pub block_rows: i64,
-}
-
-/// The work of one item.
-pub struct Block<'f> {
-    pub first_row: Value<'f>,
-    pub rows: Value<'f>,
-    pub tiles: Value<'f>,
-    pub strips: [Value<'f>; 2],
-    first_tile: Value<'f>,
-    /// The strip number at which prefetching goes back to the first strip.
-    restart: Value<'f>,
-    /// Tiles have this many rows, and so many of the first have one more.
-    heights: [Value<'f>; 2],
-}
-
-impl Division {
-    /// Aims at `block_rows` rows in a block, and at no fewer than `wanted` items.
-    pub fn new(scope: &Scope, rows: Dim, columns: Dim, block_rows: i64, wanted: Dim) -> Division {
-        let height = scope.target.tile_rows as i64;
-        let (tiles, strips) = (rows.ceil_div(height), columns.ceil_div(strip_width(scope.target)));
-        let block_tiles = (block_rows / height).max(1);
-        let blocks = tiles.ceil_div(block_tiles).max(wanted.ceil_div(strips.max(1)).min(tiles)).max(1);
-        Division {
-            rows,
-            tiles,
-            blocks,
-            strips,
-            parts: wanted.ceil_div(blocks).min(strips),
-            block_rows: block_tiles * height,
-        }
-    }
-
-    /// Runs `body` for each item of `share`, and returns the number of items.
-    pub fn for_blocks<'f>(
-        &self,
-        scope: &Scope<'f>,
-        site: &Site,
-        share: Share<'f>,
-        product: &Product,
-        body: impl FnOnce(&Site, &Block<'f>),
-    ) -> Dim {
-        let batch = &product.batch[site.shared.len()..];
-        let extents = [site.volume(batch), self.blocks, self.parts];
-        let items = extents.iter().copied().product();
-        let (begin, end) =
-            if let Share::Items(begin, end) = share { (begin, end) } else { (scope.f.int(0), scope.value(items)) };
-        scope.f.for_range(begin, end, |item| {
-            let position = unflatten(scope.bind(item, items), &extents);
-            let piece = |axis: usize, total: Dim| {
-                [0, 1].map(|next| {
-                    (scope.value(position[axis] + next) * scope.value(total)).over(scope.value(extents[axis]))
-                })
-            };
-            let (rows, tiles, [first_tile, end_tile]) =
-                (scope.value(self.rows), scope.value(self.tiles), piece(1, self.tiles));
-            let heights = [rows.over(tiles), rows - rows.over(tiles) * tiles];
-            let [first_row, end_row] = [first_tile, end_tile].map(|tile| tile * heights[0] + tile.at_most(heights[1]));
-            let (rows, tiles, strips) = (end_row - first_row, end_tile - first_tile, piece(2, self.strips));
-            let site = site.with_flat(batch, scope.bind(scope.value(position[0]), extents[0]));
-            let restart = end_row.equal(scope.value(self.rows)).select(scope.f.int(i64::MAX), scope.value(self.strips));
-            body(&site, &Block { first_row, rows, tiles, strips, first_tile, restart, heights });
-        });
-        items
-    }
-}
-
-impl<'f> Block<'f> {
-    /// The panels that are needed after those of `strip`. The next block starts again with the first
-    /// strip. The last block runs on into the next layer's weights, which are stored in order of use.
-    pub fn next_strip(&self, panels: Value<'f>, strip: Value<'f>, stride: Value<'f>) -> Value<'f> {
-        panels.offset((strip + 1).less(self.restart).select(strip + 1, 0) * stride, Kind::F32)
-    }
-
-    /// Runs `body` with each tile's number, its first row within the block, and its height.
-    pub fn for_tiles(&self, body: impl FnOnce(Value<'f>, Value<'f>, Value<'f>)) {
-        let [height, taller] = self.heights;
-        self.tiles.builder().for_range(0, self.tiles, |number| {
-            let tile = self.first_tile + number;
-            body(
-                number,
-                tile * height + tile.at_most(taller) - self.first_row,
-                tile.less(taller).select(height + 1, height),
-            );
-        });
-    }
-}
-
-/// How many items one matrix of the batch should make, for `per_thread` items on each of several threads.
-pub fn wanted_items(scope: &Scope, site: &Site, share: Share, product: &Product, per_thread: i64) -> Dim {
-    match share {
-        Share::All => Dim::ONE,
-        Share::Items(..) => {
-            let total = scope.threads * per_thread * (scope.threads - 1).min(1);
-            total.ceil_div(site.volume(&product.batch).max(1)).max(1)
-        }
-    }
-}
+/// With fewer rows in a sample, combining the weights costs more than Strassen's algorithm saves.
+const STRASSEN_ROWS: i64 = 48;
 
 /// A run of `count` zeros.
 pub fn zeros<'f>(scope: &Scope<'f>, count: Dim) -> Value<'f> {
@@ -171,8 +69,30 @@ pub fn finish_row<'f>(scope: &Scope<'f>, site: &Site, product: &Product, first: 
     );
 }
 
+/// All the panels of the right operand.
+pub fn panels_of<'f>(scope: &Scope<'f>, site: &Site, product: &Product) -> Panels<'f> {
+    let (start, stride) = (scope.pointer(&product.rhs, &site.at), scope.value(product.panel_stride(scope.plan)));
+    Panels { start, stride, kind: stored_kind(scope.plan[product.rhs.buffer].dtype) }
+}
+
 /// Writes the product, and returns its number of items.
 pub fn emit<'f>(scope: &Scope<'f>, site: &Site, share: Share<'f>, product: &Product) -> Dim {
+    if !product.may_halve {
+        return plain(scope, site, share, product);
+    }
+    // The choice depends on one sample alone, so a sample's results do not depend on the rest of the batch.
+    let sample_rows: Dim = product.rows.iter().filter(|&&var| var != 0).map(|&var| site.stage.shape[var]).product();
+    let halves = (sample_rows - (STRASSEN_ROWS - 1)).max(0).min(1);
+    let items = [Cell::new(Dim::ZERO), Cell::new(Dim::ZERO)];
+    scope.f.if_else(
+        scope.value(halves).equal(0),
+        || items[0].set(plain(scope, site, share, product)),
+        || items[1].set(strassen::emit(scope, site, share, product, sample_rows)),
+    );
+    items[0].get() * (Dim::ONE - halves) + items[1].get() * halves
+}
+
+fn plain<'f>(scope: &Scope<'f>, site: &Site, share: Share<'f>, product: &Product) -> Dim {
     let (f, stage, target) = (scope.f, site.stage, scope.target);
     let summed: Vec<usize> = (stage.shape.len()..site.at.len()).collect();
     let tap_vars = &summed[..product.taps];
@@ -191,8 +111,7 @@ pub fn emit<'f>(scope: &Scope<'f>, site: &Site, share: Share<'f>, product: &Prod
     let table = scope.scratch(taps * division.block_rows * 8);
     let sums = scope.scratch((division.block_rows * width * 4).into());
     let zeros = (!product.lhs.guards.is_empty()).then(|| zeros(scope, run));
-    let panel_stride = scope.value(product.panel_stride(scope.plan));
-    let strip_stride = panel_stride * target.tile_panels as i64;
+    let kept = (scope.plan[product.rhs.buffer].dtype != DType::F32).then(|| Panels::kept(scope));
 
     division.for_blocks(scope, site, share, product, |site, block| {
         let row_site = |row: Value<'f>| site.with_flat(&product.rows, scope.bind(block.first_row + row, rows));
@@ -207,18 +126,18 @@ pub fn emit<'f>(scope: &Scope<'f>, site: &Site, share: Share<'f>, product: &Prod
                 );
             });
         });
-        let panels = scope.pointer(&product.rhs, &site.at);
+        let panels = panels_of(scope, site, product);
         f.for_range(block.strips[0], block.strips[1], |strip| {
-            let next_strip = block.next_strip(panels, strip, strip_stride);
+            let [panels, next_strip] =
+                [strip, block.strip_after(strip)].map(|strip| panels.skip_panels(strip * target.tile_panels as i64));
             scope.repeat(slices, |slice| {
                 let position = unflatten(slice, &[groups, pieces]);
                 let (first_tap, skip) = (position[0] * group_taps, position[1] * piece_terms);
                 let count = |size: Dim, total: Dim, start: Dim| scope.value(size.min(total - start).max(0));
                 let (slice_taps, terms) = (count(group_taps, taps, first_tap), count(piece_terms, run, skip));
-                let start = strip * strip_stride + scope.value((first_tap * run + skip) * PANEL as i64);
-                let (lines, is_last) =
-                    (panels.offset(start, Kind::F32), scope.value(slice + 1).equal(scope.value(slices)));
-                let next = is_last.select(next_strip, lines.offset(slice_taps * terms * PANEL as i64, Kind::F32));
+                let panels = panels.skip_terms(scope.value(first_tap * run + skip));
+                let is_last = scope.value(slice + 1).equal(scope.value(slices));
+                let next = next_strip.or_else(is_last, panels.skip_terms(slice_taps * terms));
                 block.for_tiles(|number, first_row, height| {
                     // With one slice, every tile can use the same few lines for its sums.
                     let sums = if slices == Dim::ONE { sums } else { sums.offset(first_row * width, Kind::F32) };
@@ -231,11 +150,19 @@ pub fn emit<'f>(scope: &Scope<'f>, site: &Site, share: Share<'f>, product: &Prod
                             prefetch_row(scope, &row_site(first_row + row), product, strip * width)
                         });
                     });
-                    Tile { left, terms, panels: lines, panel_stride, sums, resume, prefetch }.call(
-                        scope,
-                        columns,
-                        strip * width,
-                    );
+                    let (tile, first) = (Tile { left, terms, panels, sums, resume, prefetch }, strip * width);
+                    let in_place = || tile.call(scope, columns, first);
+                    match kept {
+                        None => in_place(),
+                        Some(kept) => f.if_else(block.tiles.equal(1), in_place, || {
+                            let from_kept = || Tile { panels: kept, ..tile }.call(scope, columns, first);
+                            f.if_else(
+                                number.equal(0),
+                                || tile.call_and_keep(scope, columns, first, kept, None),
+                                from_kept,
+                            );
+                        }),
+                    }
                     f.if_then(is_last, || {
                         f.for_range(0, height, |row| {
                             let sums = sums.offset(row * width, Kind::F32);

@@ -14,7 +14,7 @@ use crate::{Failure, Options, Program, Scheduled, Signature, Target, Weight};
 pub fn program(graph: &Graph, plan: &Plan, target: &Target, options: &Options) -> Program {
     let (entry, parts) = entry::function(graph, plan, target, options);
     let Parts { kernels, tiles, schedule, mut weights, failures, externals, .. } = parts;
-    let tiles = tiles.into_iter().map(|panels| tile::function(target, panels));
+    let tiles = tiles.into_iter().map(|variant| tile::function(target, variant));
     let functions = tiles.chain(kernels).chain([entry]).collect();
 
     let signature = Signature::new(graph, weights.len());
@@ -32,7 +32,7 @@ pub fn program(graph: &Graph, plan: &Plan, target: &Target, options: &Options) -
 pub struct Parts {
     kernels: Vec<Function>,
     names: HashMap<Function, String>,
-    tiles: BTreeSet<usize>,
+    tiles: BTreeSet<tile::Variant>,
     schedule: Vec<Scheduled>,
     weights: Vec<Weight>,
     weights_by_source: HashMap<(usize, usize), Vec<usize>>,

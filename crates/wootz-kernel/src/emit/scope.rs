@@ -6,6 +6,7 @@ use std::collections::{BTreeSet, HashMap};
 use wootz_graph::{Dim, Formula, Index, Scalar, Step};
 
 use super::integers::Integers;
+use super::tile::Variant;
 use super::{Site, arithmetic};
 use crate::Target;
 use crate::loops::{Builder, Inst, Kind, Sign, Value};
@@ -21,8 +22,8 @@ pub struct Scope<'f> {
     pub target: &'f Target,
     /// The number of threads that share the kernel's items.
     pub threads: Dim,
-    /// The panel counts of the register tiles called so far.
-    pub tiles: RefCell<BTreeSet<usize>>,
+    /// The register tiles called so far.
+    pub tiles: RefCell<BTreeSet<Variant>>,
     integers: Integers<'f>,
     arguments: Value<'f>,
     buffers: HashMap<BufferId, Value<'f>>,
@@ -72,7 +73,7 @@ impl<'f> Scope<'f> {
     }
 
     /// The scratch bytes and the register tiles that the kernel needs.
-    pub fn finish(self) -> (Dim, BTreeSet<usize>) {
+    pub fn finish(self) -> (Dim, BTreeSet<Variant>) {
         (self.scratch_bytes.get(), self.tiles.into_inner())
     }
 

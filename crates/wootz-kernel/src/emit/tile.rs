@@ -3,12 +3,15 @@
 //! It is a function of its own, which all of a model's products call, and it leaves its sums in a
 //! small buffer that stays in the first-level cache. The epilogue is then an ordinary loop, written
 //! once for each layer, and the unrolled code exists once for each library.
+//!
+//! Panels that have to be widened or added first cost no pass of their own: the first tile of a block does that
+//! in its registers, and keeps the result for the other tiles.
 
 use wootz_graph::Dim;
 
 use super::scope::{LINE, Scope};
 use crate::Target;
-use crate::loops::{Builder, Cache, Callee, Cell, Function, Kind, Value};
+use crate::loops::{Builder, Cache, Callee, Cell, Function, Kind, Sign, Value};
 use crate::plan::PANEL;
 
 /// Terms in one step of the inner loop.
@@ -20,10 +23,7 @@ pub struct Tile<'f> {
     pub left: Runs<'f>,
     /// Terms to take from each run.
     pub terms: Value<'f>,
-    /// The first term of the first panel.
-    pub panels: Value<'f>,
-    /// Elements from one panel to the next.
-    pub panel_stride: Value<'f>,
+    pub panels: Panels<'f>,
     /// The sums, in rows of [`strip_width`] elements.
     pub sums: Value<'f>,
     /// Nonzero to add to the sums rather than replace them.
@@ -45,10 +45,51 @@ pub struct Runs<'f> {
     pub skip: Value<'f>,
 }
 
+/// A tile's right operand.
+#[derive(Clone, Copy)]
+pub struct Panels<'f> {
+    /// The first term of the first panel.
+    pub start: Value<'f>,
+    /// Elements from one panel to the next.
+    pub stride: Value<'f>,
+    /// `F32`, or `I16` for the leading halves of f32 values.
+    pub kind: Kind,
+}
+
+impl<'f> Panels<'f> {
+    /// Room for the panels of one slice, in which a tile can keep them.
+    pub fn kept(scope: &Scope<'f>) -> Self {
+        let stride = kept_stride(scope.target);
+        let start = scope.scratch((stride * scope.target.tile_panels as i64 * 4).into());
+        Panels { start, stride: scope.f.int(stride), kind: Kind::F32 }
+    }
+
+    /// The same panels, from `terms` further on.
+    pub fn skip_terms(self, terms: Value<'f>) -> Self {
+        Panels { start: self.start.offset(terms * PANEL as i64, self.kind), ..self }
+    }
+
+    /// The panels from number `count` on.
+    pub fn skip_panels(self, count: Value<'f>) -> Self {
+        Panels { start: self.start.offset(count * self.stride, self.kind), ..self }
+    }
+
+    /// These where `test` holds, and otherwise `other`, which are of the same kind.
+    pub fn or_else(self, test: Value<'f>, other: Self) -> Self {
+        Panels { start: test.select(self.start, other.start), stride: test.select(self.stride, other.stride), ..self }
+    }
+}
+
+fn kept_stride(target: &Target) -> i64 {
+    ((target.tile_depth | 1) * PANEL) as i64
+}
+
 /// A tile's share in fetching the panels that will be needed next, a line of each at a time.
 #[derive(Clone, Copy)]
 pub struct Prefetch<'f> {
     start: Value<'f>,
+    /// Bytes from one panel to the next.
+    stride: Value<'f>,
     /// Terms between prefetches, a multiple of [`UNROLL`]. One that fetches nothing new still costs time.
     interval: Value<'f>,
     /// Bytes between prefetches.
@@ -56,11 +97,42 @@ pub struct Prefetch<'f> {
 }
 
 impl<'f> Prefetch<'f> {
-    /// The share of tile `number` of `count` in the `terms` lines of each panel from `next` on.
-    pub fn share(next: Value<'f>, terms: Value<'f>, number: Value<'f>, count: Value<'f>) -> Self {
-        let interval = (count & -UNROLL).at_least(UNROLL);
-        let start = next.offset(number * (terms * LINE).over(count), Kind::I8);
-        Prefetch { start, interval, pace: (interval * LINE + count - 1).over(count) }
+    /// The share of tile `number` of `count` in the first `terms` of `next`.
+    pub fn share(next: Panels<'f>, terms: Value<'f>, number: Value<'f>, count: Value<'f>) -> Self {
+        let size = i64::from(next.kind.bits() / 8);
+        let term_bytes = size * PANEL as i64;
+        let interval = ((count * (LINE / term_bytes)) & -UNROLL).at_least(UNROLL);
+        let start = next.start.offset(number * (terms * term_bytes).over(count), Kind::I8);
+        Prefetch { start, stride: next.stride * size, interval, pace: (interval * term_bytes + count - 1).over(count) }
+    }
+}
+
+/// Other panels of the same stride and kind, of which a multiple is added to a tile's own.
+#[derive(Clone, Copy)]
+pub struct Addend<'f> {
+    pub start: Value<'f>,
+    pub factor: Value<'f>,
+}
+
+/// Tells a library's tile functions apart.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Variant {
+    panels: i64,
+    widens: bool,
+    preparation: Preparation,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Preparation {
+    None,
+    Keep,
+    AddAndKeep,
+}
+
+impl Variant {
+    fn name(self) -> String {
+        let preparation = ["", "_keep", "_add_keep"][self.preparation as usize];
+        format!("wootz_tile_{}{}{preparation}", self.panels, if self.widens { "_widen" } else { "" })
     }
 }
 
@@ -69,25 +141,52 @@ pub fn strip_width(target: &Target) -> i64 {
     (target.tile_panels * PANEL) as i64
 }
 
-fn name(panels: usize) -> String {
-    format!("wootz_tile_{panels}")
-}
-
 impl<'f> Tile<'f> {
     /// Runs the tile on the strip that starts at column `first` of `columns`.
     pub fn call(self, scope: &Scope<'f>, columns: Dim, first: Value<'f>) {
-        let Tile { left, terms, panels, panel_stride, sums, resume, prefetch } = self;
-        let (Runs { rows, taps, table, table_stride, skip }, Prefetch { start, interval, pace }) = (left, prefetch);
+        self.call_variant(scope, columns, first, Preparation::None, &[]);
+    }
+
+    /// As [`Tile::call`], with `addend` added to the panels, which are left in `kept` as f32.
+    /// The tile must be more than half as tall as the tallest, as the first of several is.
+    pub fn call_and_keep(
+        self,
+        scope: &Scope<'f>,
+        columns: Dim,
+        first: Value<'f>,
+        kept: Panels<'f>,
+        addend: Option<Addend<'f>>,
+    ) {
+        match addend {
+            None => self.call_variant(scope, columns, first, Preparation::Keep, &[kept.start]),
+            Some(Addend { start, factor }) => {
+                self.call_variant(scope, columns, first, Preparation::AddAndKeep, &[kept.start, start, factor]);
+            }
+        }
+    }
+
+    fn call_variant(
+        self,
+        scope: &Scope<'f>,
+        columns: Dim,
+        first: Value<'f>,
+        preparation: Preparation,
+        more: &[Value<'f>],
+    ) {
+        let Tile { left, terms, panels, sums, resume, prefetch } = self;
+        let Runs { rows, taps, table, table_stride, skip } = left;
+        let arguments = [rows, taps, table, table_stride, skip, terms, panels.start, panels.stride, sums, resume];
         let arguments =
-            [rows, taps, table, table_stride, skip, terms, panels, panel_stride, sums, resume, start, interval, pace];
+            [&arguments[..], &[prefetch.start, prefetch.stride, prefetch.interval, prefetch.pace], more].concat();
         let (widest, total) = (scope.target.tile_panels as i64, columns.ceil_div(PANEL as i64));
         let occurs =
             |&count: &i64| total.as_fixed().is_none_or(|total| count == total.min(widest) || count == total % widest);
         let counts: Vec<i64> = (1..=widest).rev().filter(occurs).collect();
         let left = (scope.value(total) - first.over(PANEL as i64)).at_most(widest);
         branch(left, &counts, &|count| {
-            scope.tiles.borrow_mut().insert(count as usize);
-            scope.f.call_void(Callee::Generated(name(count as usize)), &arguments);
+            let variant = Variant { panels: count, widens: panels.kind != Kind::F32, preparation };
+            scope.tiles.borrow_mut().insert(variant);
+            scope.f.call_void(Callee::Generated(variant.name()), &arguments);
         });
     }
 }
@@ -103,20 +202,40 @@ fn branch(value: Value, cases: &[i64], body: &dyn Fn(i64)) {
     }
 }
 
-/// The tile that reads `count` panels.
-pub fn function(target: &Target, count: usize) -> Function {
+/// The function of one variant of the tile.
+pub fn function(target: &Target, variant: Variant) -> Function {
     let (int, ptr) = (Kind::I64, Kind::Ptr);
-    let f = Builder::new(&[int, int, ptr, int, int, int, ptr, int, ptr, int, ptr, int, int]);
-    let [rows, taps, table, table_stride, skip, terms, panels, panel_stride, sums, resume, start, interval, pace] =
+    let common = [int, int, ptr, int, int, int, ptr, int, ptr, int, ptr, int, int, int];
+    let more = &[ptr, ptr, Kind::F32][..[0, 1, 3][variant.preparation as usize]];
+    let f = Builder::new(&[&common[..], more].concat());
+    let [rows, taps, table, table_stride, skip, terms, start, stride, sums, resume, next, next_stride, interval, pace] =
         f.parameters();
-    let (left, prefetch) = (Runs { rows, taps, table, table_stride, skip }, Prefetch { start, interval, pace });
-    let tile = Tile { left, terms, panels, panel_stride, sums, resume, prefetch };
-    let heights: Vec<i64> = (1..=target.tile_rows as i64).rev().collect();
-    branch(rows, &heights, &|rows| multiply(&tile, target, rows, count as i64));
-    f.finish(&name(count), false)
+    let panels = Panels { start, stride, kind: if variant.widens { Kind::I16 } else { Kind::F32 } };
+    let (left, prefetch) =
+        (Runs { rows, taps, table, table_stride, skip }, Prefetch { start: next, stride: next_stride, interval, pace });
+    let tile = Tile { left, terms, panels, sums, resume, prefetch };
+    let (kept, addend) = match variant.preparation {
+        Preparation::None => (None, None),
+        Preparation::Keep => (Some(f.parameters::<15>()[14]), None),
+        Preparation::AddAndKeep => {
+            let [.., kept, start, factor] = f.parameters::<17>();
+            (Some(kept), Some(Addend { start, factor }))
+        }
+    };
+    let tallest = target.tile_rows as i64;
+    let heights: Vec<i64> = (if kept.is_some() { tallest / 2 + 1 } else { 1 }..=tallest).rev().collect();
+    branch(rows, &heights, &|rows| multiply(&tile, target, rows, variant.panels, kept, addend));
+    f.finish(&variant.name(), false)
 }
 
-fn multiply<'f>(tile: &Tile<'f>, target: &Target, rows: i64, panels: i64) {
+fn multiply<'f>(
+    tile: &Tile<'f>,
+    target: &Target,
+    rows: i64,
+    panels: i64,
+    kept: Option<Value<'f>>,
+    addend: Option<Addend<'f>>,
+) {
     let (f, vector, width, left) = (tile.terms.builder(), Kind::F32.times(target.lanes), PANEL as i64, tile.left);
     let columns: Vec<i64> = (0..panels * width).step_by(target.lanes).collect();
     let places = || (0..rows).flat_map(|row| columns.iter().map(move |column| row * strip_width(target) + column));
@@ -124,18 +243,34 @@ fn multiply<'f>(tile: &Tile<'f>, target: &Target, rows: i64, panels: i64) {
     let stored = || sums.iter().zip(places().map(|place| tile.sums.offset(place, Kind::F32)));
     f.if_then(!tile.resume.equal(0), || stored().for_each(|(sum, address)| sum.set(address.load(vector))));
 
-    let ahead = f.cell(tile.prefetch.start);
-    let in_panel = |line: Value<'f>, panel: i64| line.offset(tile.panel_stride * panel, Kind::F32);
+    let (ahead, kind) = (f.cell(tile.prefetch.start), tile.panels.kind);
     f.for_range(0, left.taps, |tap| {
         let run = |row| left.table.element(left.table_stride * row + tap, Kind::Ptr).offset(left.skip, Kind::F32);
         let runs: Vec<Value> = (0..rows).map(run).collect();
         // Otherwise LLVM derives each panel's address from the last, in every step.
-        let start = |panel| in_panel(tile.panels.offset(tap * tile.terms * width, Kind::F32), panel).opaque();
-        let starts: Vec<Value> = (0..panels).map(start).collect();
+        let starts = |start: Value<'f>| -> Vec<Value<'f>> {
+            let first = Panels { start, ..tile.panels }.skip_terms(tap * tile.terms);
+            (0..panels).map(|panel| first.skip_panels(f.int(panel)).start.opaque()).collect()
+        };
+        let (own, added) = (starts(tile.panels.start), addend.map(|addend| (starts(addend.start), addend.factor)));
+        let kept = kept.map(|kept| kept.offset(tap * tile.terms * width, Kind::F32));
         let add_terms = |first: Value<'f>, count: i64| {
             for term in 0..count {
-                let line = |column: &i64| starts[(column / width) as usize].offset(first * width, Kind::F32);
-                let weight = |column: &i64| line(column).offset(term * width + column % width, Kind::F32).load(vector);
+                let weight = |&column: &i64| {
+                    let (panel, place) = (column / width, term * width + column % width);
+                    let read = |starts: &[Value<'f>]| {
+                        let address = starts[panel as usize].offset(first * width, kind).offset(place, kind);
+                        widen(address.load(kind.times(target.lanes)))
+                    };
+                    let weight = read(&own);
+                    let weight =
+                        added.as_ref().map_or(weight, |(starts, factor)| read(starts).mul_add(*factor, weight));
+                    if let Some(kept) = kept {
+                        let line = kept.offset(first * width, Kind::F32);
+                        line.offset(panel * kept_stride(target) + place, Kind::F32).store(weight);
+                    }
+                    weight
+                };
                 let weights: Vec<Value> = columns.iter().map(weight).collect();
                 for (run, sums) in runs.iter().zip(sums.chunks(columns.len())) {
                     let factor = run.offset(first, Kind::F32).element(term, Kind::F32);
@@ -146,7 +281,8 @@ fn multiply<'f>(tile: &Tile<'f>, target: &Target, rows: i64, panels: i64) {
         let (unrolled, due) = (tile.terms & -UNROLL, f.cell(f.int(0)));
         f.for_step(0, unrolled, UNROLL, |first| {
             f.if_then(first.equal(due.get()), || {
-                (0..panels).for_each(|panel| in_panel(ahead.get(), panel).prefetch(Cache::L2));
+                (0..panels)
+                    .for_each(|panel| ahead.get().offset(tile.prefetch.stride * panel, Kind::I8).prefetch(Cache::L2));
                 ahead.set(ahead.get().offset(tile.prefetch.pace, Kind::I8));
                 due.set(first + tile.prefetch.interval);
             });
@@ -155,4 +291,11 @@ fn multiply<'f>(tile: &Tile<'f>, target: &Target, rows: i64, panels: i64) {
         f.for_range(unrolled, tile.terms, |first| add_terms(first, 1));
     });
     stored().for_each(|(sum, address)| address.store(sum.get()));
+}
+
+fn widen(stored: Value<'_>) -> Value<'_> {
+    match stored.kind() {
+        Kind::F32 => stored,
+        _ => (stored.convert(Sign::Unsigned, Kind::I32) << 16).reinterpret(Kind::F32),
+    }
 }

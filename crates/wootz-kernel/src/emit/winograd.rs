@@ -7,7 +7,8 @@
 use wootz_graph::Dim;
 use wootz_graph::index::unflatten;
 
-use super::product::{Block, Division, finish_row, wanted_items, zeros};
+use super::division::{Block, Division, wanted_items};
+use super::product::{finish_row, panels_of, zeros};
 use super::scope::Scope;
 use super::tile::{Prefetch, Runs, Tile, strip_width};
 use super::{Share, Site};
@@ -41,8 +42,6 @@ pub fn emit<'f>(scope: &Scope<'f>, site: &Site, share: Share<'f>, product: &Prod
     let [patch_stride, sum_stride] = [channels, width].map(|row| division.block_rows * row + PANEL as i64);
     let [patches, sums] = [patch_stride, sum_stride].map(|stride| scope.scratch((points * stride * 4).into()));
     let (table, zeros) = (scope.scratch((division.block_rows * 8).into()), zeros(scope, channels.into()));
-    let panel_stride = scope.value(product.panel_stride(scope.plan));
-    let strip_stride = panel_stride * scope.target.tile_panels as i64;
     let convolution = Convolution { scope, product, winograd, grid, channels };
 
     division.for_blocks(scope, site, share, product, |site, block| {
@@ -51,23 +50,20 @@ pub fn emit<'f>(scope: &Scope<'f>, site: &Site, share: Share<'f>, product: &Prod
             table.set_element(row, patch);
             convolution.transform_input(&convolution.corner(site, block, row), zeros, patch, patch_stride);
         });
-        let panels = scope.pointer(&product.rhs, &site.at);
+        let panels = panels_of(scope, site, product);
         f.for_range(block.strips[0], block.strips[1], |strip| {
-            let next_strip = block.next_strip(panels, strip, strip_stride);
+            let [panels, next_strip] = [strip, block.strip_after(strip)]
+                .map(|strip| panels.skip_panels(strip * scope.target.tile_panels as i64));
             f.for_range(0, points, |point| {
-                let lines = panels.offset(strip * strip_stride + point * (channels * PANEL as i64), Kind::F32);
-                let next = point.equal(points - 1).select(next_strip, lines.offset(channels * PANEL as i64, Kind::F32));
+                let panels = panels.skip_terms(point * channels);
+                let next = next_strip.or_else(point.equal(points - 1), panels.skip_terms(f.int(channels)));
                 block.for_tiles(|number, first_row, rows| {
                     let (one, terms) = (f.int(1), f.int(channels));
                     let prefetch = Prefetch::share(next, terms, number, block.tiles);
                     let (table, skip) = (table.offset(first_row, Kind::Ptr), point * patch_stride);
                     let sums = sums.offset(point * sum_stride + first_row * width, Kind::F32);
                     let left = Runs { rows, taps: one, table, table_stride: one, skip };
-                    Tile { left, terms, panels: lines, panel_stride, sums, resume: f.int(0), prefetch }.call(
-                        scope,
-                        columns,
-                        strip * width,
-                    );
+                    Tile { left, terms, panels, sums, resume: f.int(0), prefetch }.call(scope, columns, strip * width);
                 });
             });
             f.for_range(0, block.rows, |row| {

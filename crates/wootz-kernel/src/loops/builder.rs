@@ -62,8 +62,9 @@ impl Builder {
         Builder { state: RefCell::new(state), parameters: parameters.len() }
     }
 
+    /// The first `N` parameters.
     pub fn parameters<const N: usize>(&self) -> [Value<'_>; N] {
-        assert_eq!(N, self.parameters);
+        assert!(N <= self.parameters);
         std::array::from_fn(|number| Value { f: self, reg: Reg(number as u32) })
     }
 

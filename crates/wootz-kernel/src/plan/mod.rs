@@ -9,6 +9,7 @@ mod inline;
 mod layout;
 mod memory;
 mod product;
+mod strassen;
 mod winograd;
 
 pub use group::Kernel;

@@ -8,7 +8,7 @@ use wootz_graph::index::{axes, compose, volume};
 use wootz_graph::{Access, Binary, DType, Dim, Formula, Reduce, Step};
 
 use super::layout::{lay_out_weight, natural_order};
-use super::{BufferId, Core, Element, Place, Plan, Stage, View, Winograd, read_or_zero, typical};
+use super::{BufferId, Core, Element, Place, Plan, Stage, View, Winograd, read_or_zero, strassen, typical};
 use crate::Options;
 use crate::weight::Walk;
 
@@ -34,6 +34,8 @@ pub struct Product {
     pub rhs: Element,
     /// When present, the panels hold transformed filters.
     pub winograd: Option<Winograd>,
+    /// Whether Strassen's algorithm may be used when a sample has enough rows.
+    pub may_halve: bool,
 }
 
 impl Product {
@@ -74,10 +76,11 @@ pub(super) fn choose(plan: &mut Plan, stage: &mut Stage, options: &Options) {
     let moving = (0..stage.shape.len()).filter(|&var| var != column && stage.shape[var] != Dim::ONE);
     let (batch, rows) = moving.partition(|&var| rhs.1.index.iter().any(|position| position.has_var(var)));
     let rhs = rhs.0.at(&rhs.1.index, rhs.1.padded);
-    let mut product = Product { batch, rows, column, taps, lhs, rhs, winograd: None };
+    let mut product = Product { batch, rows, column, taps, lhs, rhs, winograd: None, may_halve: false };
     let panels = match walk_of_weight(plan, stage, &product) {
         Some(walk) => {
             product.winograd = Winograd::choose(stage, &product).filter(|_| !options.strict_math && !options.small);
+            product.may_halve = !options.strict_math && strassen::suits(plan, stage, &product, &walk);
             pack_weight(plan, stage, &product, walk)
         }
         None => pack_at_run_time(plan, stage, &product),
@@ -192,6 +195,7 @@ fn pack_weight(plan: &mut Plan, stage: &Stage, product: &Product, walk: Walk) ->
     let terms = transform
         .map_or(stage.extents.clone(), |transform| vec![Dim::fixed(transform.points() as i64), stage.extents[2]]);
     let buffer = add_panels(plan, product, &panel_shape(stage, product, &terms));
+    plan[buffer].dtype = weight.stored_type();
     plan[buffer].place = Place::Weight(weight);
     buffer
 }

@@ -4,4 +4,5 @@ mod control;
 mod elements;
 mod graphs;
 mod harness;
+mod large_products;
 mod products;

@@ -1,0 +1,92 @@
+//! What only large weights get: Strassen's algorithm, and storage in 16 bits.
+
+use wootz_graph::{Builder, DType, Dim, Graph, Scalar, Tensor};
+use wootz_kernel::{Options, Program, Target, lower};
+
+use crate::harness::{Random, Tolerance, check_on, load, run, targets};
+use crate::products::matmul;
+
+/// `x[batch, rows, terms]` times `weight`, plus a bias.
+fn layer(weight: Tensor) -> Graph {
+    let mut b = Builder::default();
+    let (terms, columns) = (weight.shape()[0] as i64, weight.shape()[1] as i64);
+    let shape = [b.symbol("batch"), b.symbol("rows"), Dim::fixed(terms)];
+    let (x, weight) = (b.input("x", DType::F32, &shape).unwrap(), b.constant(weight));
+    let (product, bias) = (matmul(&mut b, x, weight), Random(7).weight(&mut b, &[columns]));
+    let y = b.map([product, bias], |[product, bias]| product + bias * 1e-30).unwrap();
+    b.output("y", y);
+    b.finish()
+}
+
+fn changed(tensor: &Tensor, change: impl Fn(usize, f64) -> f64) -> Tensor {
+    let elements = tensor.iter().enumerate().map(|(at, x)| Scalar::from_f64(DType::F32, change(at, x.to_f64())));
+    Tensor::from_scalars(DType::F32, tensor.shape().into(), elements).unwrap()
+}
+
+fn narrowed(tensor: &Tensor) -> Tensor {
+    changed(tensor, |_, x| Scalar::from_f64(DType::BF16, x).to_f64())
+}
+
+fn native(graph: &Graph, strict_math: bool) -> Program {
+    lower(graph, &Target::native(), &Options { strict_math, ..Options::default() }).unwrap()
+}
+
+fn halves(program: &Program) -> bool {
+    program.functions.iter().any(|function| function.name.ends_with("add_keep"))
+}
+
+#[test]
+fn halved_and_narrow_products_agree_with_the_interpreter() {
+    let random = &mut Random(1);
+    for (terms, columns, narrows) in [(256, 288, false), (544, 256, true), (301, 70, true)] {
+        let weight = random.tensor(DType::F32, &[terms, columns]);
+        let graph = layer(if narrows { narrowed(&weight) } else { weight });
+        let program = native(&graph, false);
+        assert_eq!(halves(&program), columns >= 256);
+        assert_eq!(program.weights[0].stored_bytes() < (terms * columns * 3) as u64, narrows);
+        let runs = [[1, 1], [1, 6], [1, 7], [3, 5], [2, 65], [1, 150], [0, 70]];
+        let runs = runs.map(|[batch, rows]| vec![random.tensor(DType::F32, &[batch, rows, terms])]);
+        check_on(&targets(), &graph, &Options::default(), &runs, Tolerance::Overall(3e-6));
+    }
+}
+
+#[test]
+fn a_row_is_accurate_whatever_its_partner_holds() {
+    let random = &mut Random(2);
+    let graph = layer(random.tensor(DType::F32, &[256, 256]));
+    let scales = [1e30, 1e-20, 0.0, 1e6, f64::NAN, 1.0, 1.0, f64::INFINITY, 1.0];
+    let x = changed(&random.tensor(DType::F32, &[1, 72, 256]), |at, x| x * scales[at / 256 % scales.len()]);
+    let [fast, strict] = [false, true].map(|strict_math| {
+        let program = native(&graph, strict_math);
+        assert_eq!(halves(&program), !strict_math);
+        run(&load(&program), std::slice::from_ref(&x)).unwrap().remove(0)
+    });
+    for (at, (fast, strict)) in fast.iter().zip(strict.iter()).enumerate() {
+        let (fast, strict, scale) = (fast.to_f64(), strict.to_f64(), scales[at / 256 % scales.len()]);
+        let agrees = if scale.is_finite() { (fast - strict).abs() <= 1e-4 * scale } else { fast.is_nan() };
+        assert!(agrees, "element {at} is {fast:e}, not {strict:e}");
+    }
+}
+
+#[test]
+fn a_sample_has_the_same_bits_in_any_batch() {
+    let random = &mut Random(3);
+    let library = load(&native(&layer(random.tensor(DType::F32, &[256, 256])), false));
+    for rows in [20, 77] {
+        let batch = random.tensor(DType::F32, &[5, rows, 256]);
+        let last = |tensor: &Tensor| tensor.bytes()[tensor.bytes().len() - rows * 1024..].to_vec();
+        let alone = Tensor::new(DType::F32, vec![1, rows, 256], last(&batch)).unwrap();
+        let [together, alone] = [batch, alone].map(|x| last(&run(&library, &[x]).unwrap()[0]));
+        assert!(together == alone);
+    }
+}
+
+#[test]
+fn weights_of_unlike_sizes_are_never_added() {
+    let weight = Random(4).tensor(DType::F32, &[256, 256]);
+    let tiny_term = changed(&weight, |at, x| if at / 256 == 9 { x * 1e-4 } else { x });
+    let tiny_column = changed(&weight, |at, x| if at % 256 == 9 { x * 1e-4 } else { x });
+    let infinite = changed(&weight, |at, x| if at == 9 { f64::INFINITY } else { x });
+    assert!(halves(&native(&layer(weight), false)));
+    assert!([tiny_term, tiny_column, infinite].into_iter().all(|weight| !halves(&native(&layer(weight), false))));
+}
