@@ -29,8 +29,9 @@ Tasks:
                               --update records which cases pass
   zoo [MODEL]...              Export real models and inputs for them (installs torch: about 6 GB)
   race [OPTIONS]              Time the zoo's models against onnxruntime and OpenVINO
+  report RACE.json...         Put the figures of `race --json` into docs/performance.md, with a chart
 
-`bench`, `conform`, `zoo` and `race` list their options with --help.
+`bench`, `conform`, `zoo`, `race` and `report` list their options with --help.
 
 Environment:
   WOOTZ_PYTHON   A Python interpreter that has the packages of tools/requirements already
@@ -54,6 +55,7 @@ fn main() -> ExitCode {
         (Some("conform"), rest) => conform("release", rest),
         (Some("zoo"), rest) => zoo(rest),
         (Some("race"), rest) => race(rest),
+        (Some("report"), rest) => report(rest),
         (Some("help" | "--help" | "-h"), _) => {
             println!("{USAGE}");
             Ok(())
@@ -149,6 +151,10 @@ fn zoo_folder() -> PathBuf {
 
 fn zoo(arguments: &[OsString]) -> Result {
     run(python("zoo")?.arg(root().join("tools/zoo/make_zoo.py")).arg(zoo_folder()).args(arguments))
+}
+
+fn report(arguments: &[OsString]) -> Result {
+    run(python("race")?.arg(root().join("tools/referee/report.py")).args(arguments))
 }
 
 fn race(options: &[OsString]) -> Result {
