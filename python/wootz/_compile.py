@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, Protocol, Self, SupportsIndex, TypeAlias, runtime_checkable
+from typing import Any, Literal, Protocol, Self, SupportsIndex, TypeAlias, get_args, runtime_checkable
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -25,6 +25,7 @@ class Message(Protocol):
 
 
 Source: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | Message
+Goal: TypeAlias = Literal["speed", "size"]
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class Options:
     overridable: list[str]
     outputs: list[str]
     target: str
+    optimize: Goal
     strict_math: bool
 
     @classmethod
@@ -48,8 +50,11 @@ class Options:
         overridable: Sequence[str],
         outputs: Sequence[str],
         target: str,
+        optimize: Goal,
         strict_math: bool,
     ) -> Self:
+        if optimize not in get_args(Goal):
+            raise ValueError(f"optimize: expected 'speed' or 'size', but got {optimize!r}")
         arrays = [(name, np.asarray(value)) for name, value in _entries("constants", constants)]
         return cls(
             [(name, _size(f"dims[{name!r}]", size)) for name, size in _entries("dims", dims)],
@@ -58,6 +63,7 @@ class Options:
             sorted(_names("overridable", overridable)),
             _names("outputs", outputs),
             _native.resolve_target(target),
+            optimize,
             bool(strict_math),
         )
 
@@ -144,6 +150,7 @@ def compile(
     overridable: Sequence[str] = (),
     outputs: Sequence[str] = (),
     target: str = "native",
+    optimize: Goal = "speed",
     strict_math: bool = False,
     threads: int | None = None,
 ) -> Model:
@@ -151,10 +158,10 @@ def compile(
 
     `dims` pins dynamic dimensions, and `shapes` the whole shapes of inputs. `constants` fixes the values of inputs,
     and removes them from the signature. `overridable` keeps inputs that have an initializer in it. `outputs` names
-    inner tensors to add to the model's outputs. `target` is the CPU. `strict_math` keeps subnormal numbers, and avoids
-    algorithms that can spread an infinity. `threads` is `load`'s.
+    inner tensors to add to the model's outputs. `target` is the CPU. `optimize="size"` keeps weights at their original
+    size. `strict_math` keeps subnormal numbers, and avoids algorithms that can spread an infinity. `threads` is `load`'s.
     """
-    options = Options.of(dims, shapes, constants, overridable, outputs, target, strict_math)
+    options = Options.of(dims, shapes, constants, overridable, outputs, target, optimize, strict_math)
     with on_disk(model) as file:
         return build(file, options, threads)
 
@@ -169,10 +176,11 @@ def emit(
     overridable: Sequence[str] = (),
     outputs: Sequence[str] = (),
     target: str = "native",
+    optimize: Goal = "speed",
     strict_math: bool = False,
 ) -> str:
     """Compiles a model as far as `stage`, and returns that as text for people. The options are those of `compile`."""
-    options = Options.of(dims, shapes, constants, overridable, outputs, target, strict_math)
+    options = Options.of(dims, shapes, constants, overridable, outputs, target, optimize, strict_math)
     with on_disk(model) as file:
         return _native.emit(file.path, stage, options)
 

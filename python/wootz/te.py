@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from . import _native
+from ._compile import Goal
 from ._native import Function, Object
 
 __all__ = [
@@ -254,14 +255,20 @@ sin, cos, tanh = _unary("sin"), _unary("cos"), _unary("tanh")
 
 
 def build(
-    inputs: Sequence[Tensor], outputs: Tensor | Sequence[Tensor], *, target: str = "native", strict_math: bool = False
+    inputs: Sequence[Tensor],
+    outputs: Tensor | Sequence[Tensor],
+    *,
+    target: str = "native",
+    optimize: Goal = "speed",
+    strict_math: bool = False,
 ) -> Function:
     """Compiles `outputs` as a function of the placeholders `inputs`.
 
     The function takes a DLPack tensor for each input, and returns a `wootz.Tensor`, or a list if there are several.
     If tensors for the outputs follow the inputs, it fills those.
     """
-    return _call("build", _listed(inputs), _listed(outputs), {"target": target, "strict_math": strict_math})
+    options = {"target": target, "optimize": optimize, "strict_math": strict_math}
+    return _call("build", _listed(inputs), _listed(outputs), options)
 
 
 def emit(
@@ -270,8 +277,10 @@ def emit(
     stage: str,
     *,
     target: str = "native",
+    optimize: Goal = "speed",
     strict_math: bool = False,
 ) -> str:
     """What `build` makes, as text for people. The stages are those of `wootz.emit`."""
     graph = _native.get_global_func("wootz.optimize")(_call("lower", _listed(inputs), _listed(outputs)))
-    return _native.get_global_func("wootz.emit")(graph, stage, {"target": target, "strict_math": strict_math})
+    options = {"target": target, "optimize": optimize, "strict_math": strict_math}
+    return _native.get_global_func("wootz.emit")(graph, stage, options)

@@ -17,12 +17,14 @@ pub struct Options<'py> {
     overridable: Vec<String>,
     outputs: Vec<String>,
     target: String,
+    optimize: String,
     strict_math: bool,
 }
 
 impl Options<'_> {
     fn build(self) -> PyResult<wootz::Options> {
-        let mut options = wootz::Options::new().target(self.target).strict_math(self.strict_math);
+        let goal = self.optimize.parse().map_err(errors::from_compiler)?;
+        let mut options = wootz::Options::new().target(self.target).optimize(goal).strict_math(self.strict_math);
         for (name, size) in self.dims {
             options = options.dim(name, size);
         }

@@ -74,6 +74,8 @@ fn the_stages_chain() -> ffi::Result<()> {
     let outputs = wootz::read_descriptor(&library).unwrap().outputs;
     assert_eq!(Vec::from_iter(outputs.iter().map(|output| &output.name)), ["y", "x"]);
 
+    call!("build", graph, option("optimize", "size".into())?)?;
+    assert_contains(&failure(call!("build", graph, option("optimize", "time".into())?)), "choose speed or size");
     assert_contains(&failure(call!("compile", graph, model, ())), "would overwrite the source");
     assert_contains(&failure(call!("build", graph, option("fast", true.into())?)), "option \"fast\": the options are");
     Ok(())
