@@ -1,9 +1,15 @@
 //! Measures the two rates that bound a kernel: f32 arithmetic, and reading from main memory.
 //!
-//! The loops are assembly, so a debug build measures the same. Each rate is that of the best round, since a
-//! disturbance can only slow a round down.
+//! The loops are assembly, so a debug build measures the same. Each rate is that of the best of many short
+//! rounds, since a disturbance can only slow a round down.
 
-use std::{fs, num::NonZeroUsize, sync::Barrier, thread, time::Instant};
+use std::{
+    fs,
+    num::NonZeroUsize,
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    thread,
+    time::Instant,
+};
 
 use anyhow::{Context, Result};
 use memmap2::{Advice, MmapMut};
@@ -11,13 +17,15 @@ use wootz_kernel::Target;
 
 /// Independent sums, which are enough to hide the latency of two multiply-add units.
 const CHAINS: usize = 12;
-const STEPS: usize = 2_000_000;
-const ARITHMETIC_ROUNDS: usize = 20;
+const STEPS: usize = 500_000;
+const ARITHMETIC_ROUNDS: usize = 80;
 
 const LINE: usize = 64;
 /// Parts of a buffer that are read side by side. One alone leaves some CPUs' prefetchers idle.
 const STREAMS: usize = 4;
-const MEMORY_ROUNDS: usize = 8;
+/// Rounds read the parts of the buffer in rotation, so each has left the caches before its next turn.
+const PARTS: usize = 8;
+const MEMORY_ROUNDS: usize = 8 * PARTS;
 
 pub struct Limits {
     pub gflops: f64,
@@ -28,30 +36,37 @@ impl Limits {
     pub fn measure(target: &Target, threads: NonZeroUsize) -> Result<Limits> {
         let (lanes, threads) = (target.lanes.min(Target::native().lanes), threads.get());
         // SAFETY: this machine has vectors of `lanes`.
-        let nanoseconds = best_round(threads, ARITHMETIC_ROUNDS, |_| unsafe { multiply_add(lanes) });
+        let nanoseconds = best_round(threads, ARITHMETIC_ROUNDS, |_, _| unsafe { multiply_add(lanes) });
         let gflops = (threads * STEPS * CHAINS * lanes * 2) as f64 / nanoseconds;
 
-        let share = ((4 * largest_cache()).clamp(256 << 20, 2 << 30) / threads).next_multiple_of(STREAMS * LINE);
-        let mut buffer = MmapMut::map_anon(share * threads).context("no memory to measure the bandwidth with")?;
+        let bytes = (8 * largest_cache()).clamp(256 << 20, 2 << 30);
+        let share = (bytes / PARTS / threads).next_multiple_of(STREAMS * LINE);
+        let mut buffer =
+            MmapMut::map_anon(PARTS * threads * share).context("no memory to measure the bandwidth with")?;
         let _ = buffer.advise(Advice::HugePage); // It only saves time.
         // Pages that were never written would all be one page of zeros.
         (0..buffer.len()).step_by(4096).for_each(|at| buffer[at] = 1);
-        let nanoseconds = best_round(threads, MEMORY_ROUNDS, |thread| read(&buffer[thread * share..][..share]));
-        Ok(Limits { gflops, gb_per_s: buffer.len() as f64 / nanoseconds })
+        let read_share = |thread, round| read(&buffer[(round % PARTS * threads + thread) * share..][..share]);
+        let nanoseconds = best_round(threads, MEMORY_ROUNDS, read_share);
+        Ok(Limits { gflops, gb_per_s: (threads * share) as f64 / nanoseconds })
     }
 }
 
-/// The fewest nanoseconds in which every thread did its `work`.
-fn best_round(threads: usize, rounds: usize, work: impl Fn(usize) + Sync) -> f64 {
-    let barrier = Barrier::new(threads);
-    let round = |thread| {
-        barrier.wait();
+/// The fewest nanoseconds in which every thread did its `work`, which is told the thread and the round.
+fn best_round(threads: usize, rounds: usize, work: impl Fn(usize, usize) + Sync) -> f64 {
+    let arrivals = AtomicUsize::new(0);
+    let round = |thread, round| {
+        // Waking a sleeping thread would take a noticeable part of a round.
+        arrivals.fetch_add(1, Relaxed);
+        while arrivals.load(Relaxed) < threads * (round + 1) {
+            thread::yield_now();
+        }
         let start = Instant::now();
-        work(thread);
+        work(thread, round);
         (start, Instant::now())
     };
     let spans: Vec<Vec<_>> = thread::scope(|scope| {
-        let spawn = |thread| scope.spawn(move || (0..rounds).map(|_| round(thread)).collect());
+        let spawn = |thread| scope.spawn(move || (0..rounds).map(|number| round(thread, number)).collect());
         let workers: Vec<_> = (0..threads).map(spawn).collect();
         workers.into_iter().map(|worker| worker.join().expect("the work cannot panic")).collect()
     });

@@ -101,7 +101,7 @@ pub fn profile(Profile { by, json, trace, call }: &Profile) -> Result<String> {
         unprobed,
         rows: report::rows(&schedule, &totals, *by),
     };
-    Ok(if *json { format!("{:#}\n", report.json()) } else { report.table(*by) })
+    Ok(if *json { format!("{:#}\n", report.json()) } else { report.table() })
 }
 
 fn compile_with_probes(

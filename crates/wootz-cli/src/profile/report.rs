@@ -96,7 +96,7 @@ impl Report<'_> {
         })
     }
 
-    pub fn table(&self, view: View) -> String {
+    pub fn table(&self) -> String {
         let (sum, Limits { gflops, gb_per_s }, mut head) = (self.sum(), &self.limits, Table::default());
         for (name, tensor) in &self.inputs {
             let origin = if self.made_up { ", made up" } else { "" };
@@ -111,9 +111,7 @@ impl Report<'_> {
             format!("{} in {} launches, {:.1} GFLOP/s", duration(sum.time), sum.launches, sum.gflops()),
         );
 
-        let first = if view == View::Symbol { "first" } else { "#" };
-        let titles =
-            [first, "µs", "share", "launches", "GFLOP/s", "limit", "GB/s", "limit", "symbol", "result", "nodes"];
+        let titles = ["#", "µs", "share", "launches", "GFLOP/s", "limit", "GB/s", "limit", "symbol", "result", "nodes"];
         let cells = |row: &Row| {
             let Row { total, nodes, .. } = row;
             let (shown, hidden) = nodes.split_at(nodes.len().min(NODES_SHOWN));
