@@ -23,7 +23,7 @@ const BLOCK_ROWS: [i64; 2] = [64, 128];
 /// Items for each thread, so that one which is held up delays the rest only a little.
 const ITEMS_PER_THREAD: i64 = 4;
 /// With fewer rows in a sample, combining the weights costs more than Strassen's algorithm saves.
-const STRASSEN_ROWS: i64 = 48;
+const STRASSEN_ROWS: i64 = 80;
 
 /// A run of `count` zeros.
 pub fn zeros<'f>(scope: &Scope<'f>, count: Dim) -> Value<'f> {

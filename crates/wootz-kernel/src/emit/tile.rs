@@ -286,7 +286,11 @@ fn multiply<'f>(
                 ahead.set(ahead.get().offset(tile.prefetch.pace, Kind::I8));
                 due.set(first + tile.prefetch.interval);
             });
-            add_terms(first, UNROLL);
+            // Unrolled around stores, LLVM would load ahead and spill the sums.
+            match kept {
+                Some(_) => f.for_range(first, first + UNROLL, |term| add_terms(term, 1)),
+                None => add_terms(first, UNROLL),
+            }
         });
         f.for_range(unrolled, tile.terms, |first| add_terms(first, 1));
     });

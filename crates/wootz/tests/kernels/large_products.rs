@@ -44,7 +44,7 @@ fn halved_and_narrow_products_agree_with_the_interpreter() {
         let program = native(&graph, false);
         assert_eq!(halves(&program), columns >= 256);
         assert_eq!(program.weights[0].stored_bytes() < (terms * columns * 3) as u64, narrows);
-        let runs = [[1, 1], [1, 6], [1, 7], [3, 5], [2, 65], [1, 150], [0, 70]];
+        let runs = [[1, 1], [1, 6], [1, 7], [3, 5], [2, 83], [1, 150], [0, 70]];
         let runs = runs.map(|[batch, rows]| vec![random.tensor(DType::F32, &[batch, rows, terms])]);
         check_on(&targets(), &graph, &Options::default(), &runs, Tolerance::Overall(3e-6));
     }
@@ -55,7 +55,7 @@ fn a_row_is_accurate_whatever_its_partner_holds() {
     let random = &mut Random(2);
     let graph = layer(random.tensor(DType::F32, &[256, 256]));
     let scales = [1e30, 1e-20, 0.0, 1e6, f64::NAN, 1.0, 1.0, f64::INFINITY, 1.0];
-    let x = changed(&random.tensor(DType::F32, &[1, 72, 256]), |at, x| x * scales[at / 256 % scales.len()]);
+    let x = changed(&random.tensor(DType::F32, &[1, 90, 256]), |at, x| x * scales[at / 256 % scales.len()]);
     let [fast, strict] = [false, true].map(|strict_math| {
         let program = native(&graph, strict_math);
         assert_eq!(halves(&program), !strict_math);
@@ -72,7 +72,7 @@ fn a_row_is_accurate_whatever_its_partner_holds() {
 fn a_sample_has_the_same_bits_in_any_batch() {
     let random = &mut Random(3);
     let library = load(&native(&layer(random.tensor(DType::F32, &[256, 256])), false));
-    for rows in [20, 77] {
+    for rows in [20, 97] {
         let batch = random.tensor(DType::F32, &[5, rows, 256]);
         let last = |tensor: &Tensor| tensor.bytes()[tensor.bytes().len() - rows * 1024..].to_vec();
         let alone = Tensor::new(DType::F32, vec![1, rows, 256], last(&batch)).unwrap();
