@@ -76,7 +76,7 @@ impl Division {
         product: &Product,
         body: impl FnOnce(&Site, &Block<'f>),
     ) -> Dim {
-        let batch = &product.batch[site.shared.len()..];
+        let batch = &product.batch;
         let extents = [site.volume(batch), self.blocks, self.parts];
         let items = extents.iter().copied().product();
         let (begin, end) =

@@ -49,6 +49,11 @@ impl<'f> Integers<'f> {
         Atom::Var(vars.len() as u32 - 1, extent).into()
     }
 
+    /// Gives a symbol of the kernel's own its value, once.
+    pub fn set_symbol(&self, id: u32, value: Value<'f>) {
+        self.loaded.borrow_mut().insert(id, value);
+    }
+
     /// The variables of `dim` whose values are vectors.
     pub fn vector_vars(&self, dim: Dim) -> Vec<u32> {
         dim.vars().iter().copied().filter(|&var| self.vars.borrow()[var as usize].lanes() > 1).collect()

@@ -19,9 +19,11 @@ mod product;
 mod program;
 mod schedule;
 mod scope;
+mod shared;
 mod strassen;
 mod sweep;
 mod tile;
+mod transpose;
 mod winograd;
 
 pub use program::program;
@@ -64,10 +66,13 @@ struct Site<'a> {
     stage: &'a Stage,
     /// Each variable of the stage in terms of loop variables, or 0 until it is bound.
     at: Vec<Dim>,
-    shared: Vec<usize>,
 }
 
-impl Site<'_> {
+impl<'a> Site<'a> {
+    fn new(stage: &'a Stage) -> Self {
+        Site { stage, at: vec![Dim::ZERO; stage.shape.len() + stage.extents.len()] }
+    }
+
     /// The site with `vars` bound so that together they count `flat`, the last moving fastest.
     fn with_flat(&self, vars: &[usize], flat: Dim) -> Self {
         let (mut site, extents) = (self.clone(), self.stage.var_extents());
@@ -99,28 +104,15 @@ fn launch(plan: &Plan, kernel: &Kernel, target: &Target, symbols: usize) -> Laun
     let mut scope = Scope::new(plan, target, arguments, symbols, &buffers, scratch);
     private.into_iter().for_each(|buffer| scope.place_in_scratch(buffer));
 
-    let site = |number: usize| {
-        let stage @ Stage { shape, extents, .. } = &plan.stages[number];
-        let shared = (0..shape.len()).filter(|&var| shape[var] != Dim::ONE).take(kernel.depth).collect();
-        Site { stage, at: vec![Dim::ZERO; shape.len() + extents.len()], shared }
-    };
-    let sites: Vec<Site> = kernel.stages.clone().map(site).collect();
-    let items = if kernel.depth == 0 {
-        stage(&scope, &sites[0], Share::Items(begin, end))
-    } else {
-        let items = sites[0].volume(&sites[0].shared);
-        f.for_range(begin, end, |item| {
-            let item = scope.bind(item, items);
-            for site in &sites {
-                stage(&scope, &site.with_flat(&site.shared, item), Share::All);
-            }
-        });
-        items
+    let stages = &plan.stages[kernel.stages.clone()];
+    let items = match &kernel.shared {
+        Some(loops) => shared::emit(&scope, stages, loops, [begin, end]),
+        None => stage(&scope, &Site::new(&stages[0]), Share::Items(begin, end)),
     };
     // An empty tensor may have huge axes, which must not be walked.
-    let has_work = sites.iter().map(|site| volume(&site.stage.shape).min(1)).fold(Dim::ZERO, Dim::max);
+    let has_work = stages.iter().map(|stage| volume(&stage.shape).min(1)).fold(Dim::ZERO, Dim::max);
     let (scratch_bytes, tiles) = scope.finish();
-    let returns_status = matches!(sites[0].stage.core, Core::CheckIndex { .. });
+    let returns_status = matches!(stages[0].core, Core::CheckIndex { .. });
     Launch { function: f.finish("", returns_status), number: 0, buffers, items: items * has_work, scratch_bytes, tiles }
 }
 

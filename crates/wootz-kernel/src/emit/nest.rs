@@ -6,6 +6,7 @@ use wootz_graph::{Dim, Formula, Reduce};
 use super::arithmetic::{binary, cast, constant, working_type};
 use super::schedule::{Axis, Schedule};
 use super::scope::{Lanes, Scope};
+use super::transpose::Transposition;
 use super::{Share, Site};
 use crate::loops::{Cell, Kind, Sign, Value};
 use crate::plan::{Core, typical};
@@ -16,6 +17,9 @@ const ITEM_TERMS: i64 = 4096;
 /// Writes the stage, and returns its number of items.
 pub fn emit<'f>(scope: &Scope<'f>, site: &Site, share: Share<'f>) -> Dim {
     let nest = Nest { scope, schedule: Schedule::new(scope.plan, site, scope.target.lanes) };
+    if let Some(transposition) = Transposition::new(scope, site, &nest.schedule) {
+        return transposition.emit(scope, site, share);
+    }
     let Schedule { outer, across, unroll, .. } = &nest.schedule;
     let width = across.map_or(Dim::ONE, |axis| axis.extent);
     let whole_row = |site: &Site| nest.row(site, scope.f.int(0), scope.value(width));
@@ -47,7 +51,7 @@ pub fn emit<'f>(scope: &Scope<'f>, site: &Site, share: Share<'f>) -> Dim {
 }
 
 /// Runs `body` inside scalar loops over `axes`.
-fn loops(scope: &Scope, site: &Site, axes: &[Axis], body: &dyn Fn(&Site)) {
+pub fn loops(scope: &Scope, site: &Site, axes: &[Axis], body: &dyn Fn(&Site)) {
     match axes.split_first() {
         None => body(site),
         Some((axis, inner)) => scope.repeat(axis.extent, |at| loops(scope, &site.with(axis.var, at), inner, body)),

@@ -41,8 +41,7 @@ impl Schedule {
         let uses: Vec<Dim> = addresses.iter().copied().chain(guards).chain(values).collect();
 
         let loops = |vars: std::ops::Range<usize>, leader: Dim| {
-            let mut vars: Vec<usize> =
-                vars.filter(|var| extents[*var] != Dim::ONE && !site.shared.contains(var)).collect();
+            let mut vars: Vec<usize> = vars.filter(|var| extents[*var] != Dim::ONE).collect();
             vars.sort_by_key(|&var| Reverse(typical_stride(leader, var)));
             join(vars.into_iter().map(|var| Axis { var, extent: extents[var] }), &uses)
         };

@@ -10,7 +10,7 @@ use super::tile::Variant;
 use super::{Site, arithmetic};
 use crate::Target;
 use crate::loops::{Builder, Inst, Kind, Sign, Value};
-use crate::plan::{BufferId, Element, Plan};
+use crate::plan::{BufferId, Element, Plan, SharedLoops};
 
 /// Bytes in a cache line, and the alignment of everything that the compiler places.
 pub const LINE: i64 = 64;
@@ -83,6 +83,9 @@ impl<'f> Scope<'f> {
 
     /// Reserves memory that is the running thread's own.
     pub fn scratch(&self, bytes: Dim) -> Value<'f> {
+        // A block's size is the lesser of this symbol and a limit, so this leaves room for any block.
+        let bytes =
+            bytes.substitute_symbols(&|id| if id == SharedLoops::COUNT { i64::MAX.into() } else { Dim::symbol(id) });
         // The gap keeps equal-sized blocks from falling into the same cache sets.
         let start = self.scratch_bytes.replace(self.scratch_bytes.get() + (bytes.ceil_div(LINE) + 5) * LINE);
         self.scratch.offset(self.value(start), Kind::I8)
@@ -91,6 +94,11 @@ impl<'f> Scope<'f> {
     /// See [`Integers::bind`].
     pub fn bind(&self, value: Value<'f>, extent: Dim) -> Dim {
         self.integers.bind(value, extent)
+    }
+
+    /// See [`Integers::set_symbol`].
+    pub fn set_symbol(&self, id: u32, value: Value<'f>) {
+        self.integers.set_symbol(id, value);
     }
 
     pub fn value(&self, dim: Dim) -> Value<'f> {
@@ -219,11 +227,27 @@ impl<'f> Scope<'f> {
         lanes: Option<Lanes<'f>>,
         core: Option<Value<'f>>,
     ) -> Value<'f> {
+        let given = |step: usize| core.filter(|_| matches!(formula.steps()[step].0, Step::Operand(_)));
+        self.evaluate_given(site, formula, lanes, &given)
+    }
+
+    /// As [`Scope::evaluate`], with the values of some steps `given` by number.
+    pub fn evaluate_given(
+        &self,
+        site: &Site,
+        formula: &Formula,
+        lanes: Option<Lanes<'f>>,
+        given: &dyn Fn(usize) -> Option<Value<'f>>,
+    ) -> Value<'f> {
         let mut values: Vec<Value<'f>> = Vec::new();
         for (step, dtype) in formula.steps() {
+            if let Some(value) = given(values.len()) {
+                values.push(value);
+                continue;
+            }
             let operand = |id: wootz_graph::StepId| (values[id.number()], formula.dtype(id));
             values.push(match *step {
-                Step::Operand(_) => core.expect("only an epilogue reads the core"),
+                Step::Operand(_) => unreachable!("only an epilogue reads the core"),
                 Step::Read(ref read) => {
                     let computed = read.index.iter().map(|index| match *index {
                         Index::Computed(id) => self.bind(operand(id).0, i64::MAX.into()),

@@ -148,6 +148,8 @@ pub enum Inst {
     Splat(Reg),
     /// The lanes of a vector from this one on, as many as the result has.
     Lanes(Reg, usize),
+    /// These lanes of two vectors, counted through the first and then the second.
+    Shuffle(Reg, Reg, Vec<usize>),
     /// See [`UnaryOp`].
     Unary(UnaryOp, Reg),
     /// See [`BinaryOp`].
@@ -234,7 +236,7 @@ impl Inst {
             Inst::Const(_) | Inst::Iota | Inst::Weights | Inst::Address(_) | Inst::Stack(..) => vec![],
             Inst::Splat(a) | Inst::Lanes(a, _) | Inst::Unary(_, a) | Inst::Convert(_, a) => vec![a],
             Inst::Reinterpret(a) | Inst::Opaque(a) | Inst::Load(a) => vec![a],
-            Inst::Binary(_, a, b) | Inst::Offset(a, b, _) => vec![a, b],
+            Inst::Binary(_, a, b) | Inst::Shuffle(a, b, _) | Inst::Offset(a, b, _) => vec![a, b],
             Inst::MulAdd(a, b, c) | Inst::Select(a, b, c) | Inst::MaskedLoad(a, b, c) => vec![a, b, c],
             Inst::Call(_, ref arguments) => arguments.clone(),
         }

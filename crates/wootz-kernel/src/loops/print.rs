@@ -47,6 +47,7 @@ fn inst_text(inst: &Inst, ty: Ty) -> String {
         Inst::Opaque(_) => "opaque".into(),
         Inst::Splat(_) => "splat".into(),
         Inst::Lanes(_, first) => format!("lanes[{first}..]"),
+        Inst::Shuffle(.., picks) => format!("shuffle{picks:?}"),
         Inst::Unary(op, _) => lowercase(op),
         Inst::Binary(op, ..) => lowercase(op),
         Inst::MulAdd(..) => "muladd".into(),

@@ -94,6 +94,13 @@ impl<'f> Value<'f> {
         self.f.pure(Inst::Lanes(self.reg, first), self.kind().times(count))
     }
 
+    /// See [`Inst::Shuffle`].
+    pub fn shuffle(self, other: Value<'f>, picks: impl IntoIterator<Item = usize>) -> Value<'f> {
+        let picks: Vec<usize> = picks.into_iter().collect();
+        let ty = self.kind().times(picks.len());
+        self.f.pure(Inst::Shuffle(self.reg, other.reg, picks), ty)
+    }
+
     /// Joins all lanes into a scalar, half with half.
     pub fn fold_lanes(self, join: impl Fn(Value<'f>, Value<'f>) -> Value<'f>) -> Value<'f> {
         let half = self.lanes() / 2;

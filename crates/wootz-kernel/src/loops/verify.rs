@@ -73,6 +73,10 @@ impl Function {
             Inst::Opaque(a) => [self[a], ty] == [Kind::Ptr.times(1); 2],
             Inst::Splat(a) => self[a] == ty.kind.times(1),
             Inst::Lanes(a, first) => self[a].kind == ty.kind && first + ty.lanes <= self[a].lanes,
+            Inst::Shuffle(a, b, ref picks) => {
+                let is_lane = |&pick: &usize| pick < 2 * self[a].lanes;
+                self[a] == self[b] && ty == self[a].kind.times(picks.len()) && picks.iter().all(is_lane)
+            }
             Inst::Unary(_, a) => self[a] == ty && ty.kind.is_float(),
             Inst::Binary(op, a, b) => {
                 self[a] == self[b] && if op.is_test() { ty == Kind::Bool.times(self[a].lanes) } else { ty == self[a] }

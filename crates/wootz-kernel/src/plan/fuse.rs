@@ -1,15 +1,15 @@
 //! Decides which values are stored, and which are computed inside the loop nest that needs them.
 //!
-//! Invariant: no value is computed twice. One is inlined only if a single nest reads it, at a single
-//! position, no more often than it has elements. A reduction or contraction that a nest reads exactly
-//! once per element becomes that nest's core, and the rest of the nest becomes its epilogue.
+//! A value is inlined if a single nest reads it, at a single position, no more often than it has elements.
+//! A reduction or contraction that a nest reads exactly once per element becomes that nest's core, and the rest
+//! of the nest becomes its epilogue. Invariant: no value is computed twice, except those of [`super::cheap`].
 
 use std::collections::HashMap;
 
 use wootz_graph::index::{self, axes, compose, flatten, volume};
 use wootz_graph::{Dim, Graph, Index, Node, Op, Step, Type, ValueId};
 
-use super::{BufferId, Element, Place, Plan, Stage, inline};
+use super::{BufferId, Element, Place, Plan, Stage, cheap, inline};
 use crate::Weight;
 
 /// Longer formulas are cut, as LLVM's time grows faster than their length.
@@ -38,6 +38,8 @@ enum Demand {
     None,
     /// One nest, at this position.
     Once(usize, Vec<Dim>),
+    /// Several nests or positions, each of which could compute it.
+    Many,
     Stored,
 }
 
@@ -45,6 +47,7 @@ struct Fusion<'g> {
     graph: &'g Graph,
     plan: Plan,
     demands: Vec<Demand>,
+    is_cheap: Vec<bool>,
     buffers: Vec<Option<BufferId>>,
     nests: Vec<Nest>,
     /// The buffers of calls' results, by call and number.
@@ -61,6 +64,7 @@ pub(super) fn fuse(graph: &Graph) -> Plan {
         graph,
         plan: Plan::default(),
         demands,
+        is_cheap: cheap::values(graph),
         buffers,
         nests: vec![],
         results: HashMap::new(),
@@ -121,7 +125,11 @@ impl Fusion<'_> {
 
     fn demand(&mut self, value: ValueId, new: Demand) {
         let demand = &mut self.demands[value.number()];
-        *demand = if *demand == Demand::None || *demand == new { new } else { Demand::Stored };
+        *demand = match (&*demand, new) {
+            (old, new) if *old == Demand::None || *old == new => new,
+            (Demand::Stored, _) | (_, Demand::Stored) => Demand::Stored,
+            _ => Demand::Many,
+        };
     }
 
     /// Decides where `value` is computed. All its users have been placed.
@@ -137,12 +145,15 @@ impl Fusion<'_> {
             (Op::View(index), Demand::Once(nest, at)) => {
                 self.demand(node.operands[0], Demand::Once(nest, compose(index, &at)));
             }
-            (Op::View(_), Demand::Stored) => self.demand(node.operands[0], Demand::Stored),
+            (Op::View(_), demand) => self.demand(node.operands[0], demand),
             (&Op::Result(number), _) => {
                 let buffer = self.whole(value);
                 self.results.insert((node.operands[0], number), buffer);
             }
             (_, Demand::Once(nest, at)) if self.try_fuse(value, nest, &at) => {}
+            (_, Demand::Once(..) | Demand::Many) if self.is_cheap[value.number()] => {
+                node.operands.iter().for_each(|&operand| self.demand(operand, Demand::Many));
+            }
             _ => self.store(value),
         }
     }

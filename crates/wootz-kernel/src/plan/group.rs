@@ -1,8 +1,8 @@
-//! Runs neighbouring stages under shared outer loops, so that what passes between them stays in cache.
+//! Runs stages under shared outer loops, so that what passes between them stays in cache.
 //!
-//! This is what makes one kernel of a layer normalisation, a softmax or a head of attention, however
-//! the model spells it. Invariant: within a kernel, an iteration of the shared loops reads only what
-//! the same iteration wrote, so iterations may run on any thread and in any order.
+//! This is what makes one kernel of a layer normalisation, a softmax or attention, however the model
+//! spells it. Invariant: within a kernel, an iteration of the shared loops reads only what the same
+//! iteration wrote, so iterations may run on any thread, in any order, and any number at a time.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -10,126 +10,164 @@ use std::ops::Range;
 use wootz_graph::Dim;
 use wootz_graph::index::volume;
 
-use super::{BufferId, Core, Place, Plan, Stage, typical, typical_stride};
+use super::{BufferId, Core, Element, Place, Plan, Product, SharedLoops, Stage, typical, typical_stride};
 use crate::Target;
 
 /// An iteration this small is not worth sharing between threads, so the shared loops may be short.
 const SMALL_ITERATION: i64 = 1 << 14;
 /// Bounds the code, and the scratch memory, of one kernel.
 const MAX_STAGES: usize = 16;
+/// How many other kernels one may wait for, in order to be joined by a stage that follows them.
+const MAX_DELAY: usize = 16;
 
 /// Stages that one launch runs.
 pub struct Kernel {
     pub stages: Range<usize>,
-    /// How many outer loops the stages share. With none, there is one stage, which divides its own work.
-    pub depth: usize,
+    /// Without any, there is one stage, which divides its own work.
+    pub shared: Option<SharedLoops>,
 }
 
-impl Stage {
-    /// The variables that loops shared with other stages could bind, outermost first.
-    pub fn shareable_vars(&self, plan: &Plan) -> Vec<usize> {
-        let moving = (0..self.shape.len()).filter(|&var| self.shape[var] != Dim::ONE);
-        match &self.core {
-            Core::Product(product) => moving.take_while(|var| product.batch.contains(var)).collect(),
-            Core::CheckIndex { .. } | Core::Sweep(..) | Core::Call(..) => vec![],
-            // A variable that moves along the memory of the main operand has to stay inside, for vectors.
-            core => {
-                let is_reduction = matches!(core, Core::Reduce(..));
-                let leader = self.loads.iter().filter(|_| is_reduction).chain([&self.store]).next();
-                let address = leader.map_or(Dim::ZERO, |leader| plan.address(leader));
-                moving.take_while(|&var| typical_stride(address, var) != 1).collect()
-            }
-        }
-    }
+/// A stage of a kernel that is being gathered.
+struct Member {
+    stage: Stage,
+    /// The variable that each shared loop binds, outermost first.
+    vars: Vec<usize>,
 }
 
 /// Divides the stages into kernels, and moves buffers that only one kernel sees into scratch memory.
 pub(super) fn group(plan: &mut Plan, target: &Target) -> Vec<Kernel> {
-    let mut kernels: Vec<Kernel> = Vec::new();
-    for next in 0..plan.stages.len() {
-        match kernels.last_mut().and_then(|kernel| Some((depth_with(plan, kernel, next, target)?, kernel))) {
-            Some((depth, kernel)) => *kernel = Kernel { stages: kernel.stages.start..next + 1, depth },
-            None => kernels.push(Kernel { stages: next..next + 1, depth: 0 }),
-        }
+    let mut groups: Vec<Vec<Member>> = Vec::new();
+    for stage in std::mem::take(&mut plan.stages) {
+        let (mut members, vars) = match find_group(plan, &groups, &stage, target) {
+            Some((number, vars)) => (groups.remove(number), vars),
+            None => (vec![], shareable_vars(plan, &stage, target)),
+        };
+        members.iter_mut().for_each(|member| member.vars.truncate(vars.len()));
+        members.push(Member { stage, vars });
+        groups.push(members);
     }
-    let mut sole_user: HashMap<BufferId, Option<usize>> = HashMap::new();
-    for (number, kernel) in kernels.iter().enumerate() {
-        for buffer in kernel.buffers(plan) {
-            sole_user.entry(buffer).and_modify(|user| *user = None).or_insert(Some(number));
-        }
+    let mut kernels = Vec::new();
+    for members in groups {
+        let (stages, vars): (Vec<_>, Vec<_>) = members.into_iter().map(|member| (member.stage, member.vars)).unzip();
+        let shared = (stages.len() > 1).then(|| SharedLoops::new(plan, &stages, vars, target));
+        kernels.push(Kernel { stages: plan.stages.len()..plan.stages.len() + stages.len(), shared });
+        plan.stages.extend(stages);
     }
-    for (number, kernel) in kernels.iter().enumerate().filter(|(_, kernel)| kernel.depth > 0) {
-        let stages = &plan.stages[kernel.stages.clone()];
-        let is_private = |id| sole_user[&id] == Some(number) && matches!(plan[id].place, Place::Workspace);
-        let private = stages.iter().filter(|stage| is_private(stage.store.buffer));
-        let private: Vec<_> = private.map(|stage| (stage.store.buffer, shared_axes(plan, stage))).collect();
-        for (id, shared) in private {
-            let buffer = &mut plan[id];
-            if matches!(buffer.place, Place::Workspace) && shared.len() >= kernel.depth {
-                // The other axes keep their order, which products have relied on.
-                let mut order = buffer.order.clone();
-                order.retain(|axis| !shared[..kernel.depth].contains(axis));
-                buffer.set_order(&order);
-                buffer.place = Place::Scratch;
+    move_to_scratch(plan, &kernels);
+    kernels
+}
+
+fn move_to_scratch(plan: &mut Plan, kernels: &[Kernel]) {
+    let mut users: HashMap<BufferId, usize> = HashMap::new();
+    for buffer in kernels.iter().flat_map(|kernel| kernel.buffers(plan)) {
+        *users.entry(buffer).or_default() += 1;
+    }
+    for (kernel, shared) in kernels.iter().filter_map(|kernel| Some((kernel, kernel.shared.as_ref()?))) {
+        for (number, vars) in kernel.stages.clone().zip(&shared.vars) {
+            let stage = &plan.stages[number];
+            let (id, axes) = (stage.store.buffer, stored_axes(plan, stage, vars));
+            if users[&id] == 1 && matches!(plan[id].place, Place::Workspace) && axes.len() == vars.len() {
+                shared.shrink(&mut plan[id], &axes);
             }
         }
     }
-    kernels
 }
 
 impl Kernel {
     /// The buffers that the kernel reads or writes, each once, in order of first use.
     pub fn buffers(&self, plan: &Plan) -> Vec<BufferId> {
         let mut buffers = Vec::new();
-        for stage in &plan.stages[self.stages.clone()] {
-            for element in stage.reads().chain([&stage.store]) {
-                if !buffers.contains(&element.buffer) {
-                    buffers.push(element.buffer);
-                }
+        for element in plan.stages[self.stages.clone()].iter().flat_map(touched) {
+            if !buffers.contains(&element.buffer) {
+                buffers.push(element.buffer);
             }
         }
         buffers
     }
 }
 
-/// For the leading shareable variables of `stage`, the axis of its buffer that each runs along in full.
-fn shared_axes(plan: &Plan, stage: &Stage) -> Vec<usize> {
+fn touched(stage: &Stage) -> impl Iterator<Item = &Element> {
+    stage.reads().chain([&stage.store])
+}
+
+/// Whether `product` may be computed a block of rows at a time, although each block reads its whole right operand.
+fn runs_in_blocks(plan: &Plan, product: &Product, _target: &Target) -> bool {
+    !matches!(plan[product.rhs.buffer].place, Place::Weight(_))
+}
+
+/// The variables that loops shared with other stages could bind, outermost first.
+fn shareable_vars(plan: &Plan, stage: &Stage, target: &Target) -> Vec<usize> {
+    match &stage.core {
+        Core::Product(product) if runs_in_blocks(plan, product, target) => [&product.batch[..], &product.rows].concat(),
+        // A variable that moves along the memory of the main operand has to stay inside, for vectors.
+        Core::None | Core::Reduce(..) => {
+            let is_reduction = matches!(stage.core, Core::Reduce(..));
+            let address = plan.address(stage.loads.first().filter(|_| is_reduction).unwrap_or(&stage.store));
+            moving_vars(stage).filter(|&var| typical_stride(address, var) != 1).collect()
+        }
+        _ => vec![],
+    }
+}
+
+fn moving_vars(stage: &Stage) -> impl Iterator<Item = usize> {
+    (0..stage.shape.len()).filter(|&var| stage.shape[var] != Dim::ONE)
+}
+
+/// For as many of `vars` as have one, the axis of the stage's buffer that each runs along in full.
+fn stored_axes(plan: &Plan, stage: &Stage, vars: &[usize]) -> Vec<usize> {
     let (store, shape) = (&stage.store, &plan[stage.store.buffer].shape);
-    let axis = |var: usize| {
+    let axis = |&var: &usize| {
         let is_it = |&axis: &usize| store.index[axis] == Dim::var(var, shape[axis]) && shape[axis] == stage.shape[var];
         (0..shape.len()).find(is_it)
     };
-    stage.shareable_vars(plan).into_iter().map_while(axis).collect()
+    vars.iter().map_while(axis).collect()
 }
 
-/// The depth that `kernel` would have with stage `next` in it, if that is possible and worthwhile.
-fn depth_with(plan: &Plan, kernel: &Kernel, next: usize, target: &Target) -> Option<usize> {
-    let (members, stage) = (&plan.stages[kernel.stages.clone()], &plan.stages[next]);
-    let extents_of = |stage: &Stage| stage.shareable_vars(plan).into_iter().map(|var| stage.shape[var]).collect();
-    let (vars, extents, shared): (_, Vec<Dim>, Vec<Dim>) =
-        (stage.shareable_vars(plan), extents_of(stage), extents_of(&members[0]));
-    let limit = if members.len() > 1 { kernel.depth } else { shared.len() };
-    let mut depth = shared.iter().zip(&extents).take(limit).take_while(|(a, b)| a == b).count();
+/// A group that `stage` should join, and which can run after all the others, with the variables to share.
+fn find_group(plan: &Plan, groups: &[Vec<Member>], stage: &Stage, target: &Target) -> Option<(usize, Vec<usize>)> {
+    let is_call = |group: &Vec<Member>| matches!(group[0].stage.core, Core::Call(..));
+    let recent = groups.iter().enumerate().rev().take(MAX_DELAY).take_while(|(_, group)| !is_call(group));
+    let mut candidates = recent.filter(|(number, group)| {
+        let is_written = |element: &Element| group.iter().any(|member| member.stage.store.buffer == element.buffer);
+        let mut later = groups[number + 1..].iter().flatten().flat_map(|member| touched(&member.stage));
+        stage.reads().any(is_written) && !later.any(is_written)
+    });
+    candidates.find_map(|(number, group)| Some((number, vars_within(plan, group, stage, target)?)))
+}
 
-    let mut reads_members = false;
+/// The variables of `stage` that the loops of `members` would bind, if joining them is possible and worthwhile.
+fn vars_within(plan: &Plan, members: &[Member], stage: &Stage, target: &Target) -> Option<Vec<usize>> {
+    let mut vars: Option<Vec<usize>> = None;
     for member in members {
-        let axes = shared_axes(plan, member);
-        let reads = stage.reads().filter(|read| read.buffer == member.store.buffer);
-        reads_members |= stage.reads().any(|read| read.buffer == member.store.buffer);
+        let (axes, shape) = (stored_axes(plan, &member.stage, &member.vars), &plan[member.stage.store.buffer].shape);
         // Parts of a concatenation write one buffer, and must agree on its shared axes too.
-        for element in reads.chain(Some(&stage.store).filter(|store| store.buffer == member.store.buffer)) {
-            let agrees = |&(&axis, &var): &(&usize, &usize)| element.index[axis] == Dim::var(var, stage.shape[var]);
-            depth = depth.min(axes.iter().zip(&vars).take_while(agrees).count());
+        for element in touched(stage).filter(|element| element.buffer == member.stage.store.buffer) {
+            let var = |&axis: &usize| {
+                let is_it = |&var: &usize| element.index[axis] == Dim::var(var, shape[axis]);
+                moving_vars(stage).filter(|&var| stage.shape[var] == shape[axis]).find(is_it)
+            };
+            let own: Vec<usize> = axes.iter().map_while(var).collect();
+            let so_far = vars.as_ref().unwrap_or(&own);
+            vars = Some(so_far.iter().zip(&own).take_while(|(a, b)| a == b).map(|(&var, _)| var).collect());
         }
     }
-    // An unrelated stage may come along, as the packing of attention's values does, if it costs no depth.
-    let is_related = reads_members || (members.len() > 1 && depth == kernel.depth);
-    if depth == 0 || !is_related || members.len() >= MAX_STAGES {
+    let (mut vars, shareable) = (vars?, shareable_vars(plan, stage, target));
+    // One number for each row, such as a softmax's divisor, has no use for vectors.
+    let is_by_row = matches!(stage.core, Core::None) && moving_vars(stage).all(|var| vars.contains(&var));
+    let is_usable = |&at: &usize| !vars[..at].contains(&vars[at]) && (is_by_row || shareable.contains(&vars[at]));
+    vars.truncate((0..vars.len()).take_while(is_usable).count());
+
+    // A product shares all its rows or none, so that what it reads or writes never has to exist whole.
+    let stages = || members.iter().map(|member| &member.stage).chain([stage]);
+    let is_whole = stage.product().is_none_or(|_| vars == shareable)
+        && members.iter().all(|member| member.stage.product().is_none() || member.vars.len() == vars.len());
+    if vars.is_empty() || !is_whole || members.len() >= MAX_STAGES {
         return None;
     }
     // The first shared loop is often a batch of one, so it cannot be counted on to occupy the threads.
-    let spare = if extents[0].as_fixed().is_some() { &extents[..depth] } else { &extents[1..depth] };
-    let cycles: Dim = members.iter().chain([stage]).map(|stage| stage.cycles(target.lanes)).sum();
-    let iteration = typical(cycles) / typical(volume(&extents[..depth])).max(1);
-    (iteration <= SMALL_ITERATION || typical(volume(spare)) >= 4).then_some(depth)
+    let extents: Vec<Dim> = vars.iter().map(|&var| stage.shape[var]).collect();
+    let spare = if extents[0].as_fixed().is_some() { &extents[..] } else { &extents[1..] };
+    let cycles: Dim = stages().map(|stage| stage.cycles(target.lanes)).sum();
+    let iteration = typical(cycles) / typical(volume(&extents)).max(1);
+    (iteration <= SMALL_ITERATION || typical(volume(spare)) >= 4).then_some(vars)
 }

@@ -161,20 +161,29 @@ impl<'a> Writer<'a> {
         value
     }
 
-    fn view(&self, mut value: ValueId) -> View {
-        let shape = self.graph[value].ty.shape.clone();
-        let mut index = axes(&shape);
+    /// Where each element of `value` is in its source.
+    fn index_in_source(&self, mut value: ValueId) -> Vec<Dim> {
+        let mut index = axes(&self.graph[value].ty.shape);
         while let Op::View(inner) = &self.graph[value].op {
             (index, value) = (compose(inner, &index), self.graph[value].operands[0]);
         }
-        View { buffer: self.buffers[value.number()].expect("what is not inlined is stored"), shape, index }
+        index
+    }
+
+    fn view(&self, value: ValueId) -> View {
+        let buffer = self.buffers[self.source(value).number()].expect("what is not computed in place is stored");
+        View { buffer, shape: self.graph[value].ty.shape.clone(), index: self.index_in_source(value) }
     }
 
     /// The element of `value` at `at`, which lies inside it.
     fn fetch(&mut self, value: ValueId, at: &[Dim]) -> StepId {
         let inside = Read { operand: 0, index: vec![], outside: None };
-        let inlined = self.steps.get(&self.source(value)).copied();
-        inlined.unwrap_or_else(|| self.load(self.view(value).at(at, false), inside, self.graph[value].ty.dtype))
+        let source = self.source(value);
+        match (self.steps.get(&source), self.buffers[source.number()]) {
+            (Some(&inlined), _) => inlined,
+            (None, Some(_)) => self.load(self.view(value).at(at, false), inside, self.graph[value].ty.dtype),
+            (None, None) => self.compute(source, &compose(&self.index_in_source(value), at)),
+        }
     }
 
     fn read(&mut self, value: ValueId, read: &Read, at: &[Dim]) -> StepId {

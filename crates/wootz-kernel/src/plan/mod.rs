@@ -3,33 +3,42 @@
 //! A [`Stage`] is one loop nest that writes one buffer. Its index variables are numbered as in the
 //! graph: the axes of its shape, then those it reduces. Indices computed from data follow those.
 
+mod cheap;
+mod factor;
 mod fuse;
 mod group;
 mod inline;
 mod layout;
 mod memory;
 mod product;
+mod shared;
 mod strassen;
 mod winograd;
 
 pub use group::Kernel;
 pub use memory::{assign_slots, keep_greatest};
 pub use product::{PANEL, Product, odd_lines};
+pub use shared::SharedLoops;
 pub use winograd::{Transform, Winograd};
 
+use std::rc::Rc;
+
 use wootz_graph::index::{axes, compose, volume};
-use wootz_graph::{Access, DType, Dim, Formula, Graph, Read, Reduce, Scalar, Step, ValueId};
+use wootz_graph::{Access, DType, Dim, Formula, Graph, Read, Reduce, Scalar, Step, StepId, ValueId};
 
 use crate::{Options, Target, Weight};
 
 /// Plans `graph`, and the blocks inside it.
 pub fn make(graph: &Graph, target: &Target, options: &Options) -> Plan {
     let mut plan = fuse::fuse(graph);
+    if !options.strict_math {
+        factor::move_factors(&mut plan);
+    }
     layout::lay_out(&mut plan, options);
     plan.kernels = group::group(&mut plan, target);
     for stage in &mut plan.stages {
         if let Core::Call(node, blocks) = &mut stage.core {
-            blocks.extend(graph[*node].op.blocks().iter().map(|block| make(block, target, options)));
+            *blocks = graph[*node].op.blocks().iter().map(|block| make(block, target, options)).collect();
         }
     }
     plan
@@ -58,6 +67,8 @@ pub struct Buffer {
     order: Vec<usize>,
     /// An axis whose stride is rounded up to an odd number of cache lines.
     spaced_axis: Option<usize>,
+    /// In scratch memory, the axis of which only the current block is held.
+    blocked_axis: Option<usize>,
     /// The room that the layout takes.
     elements: Dim,
 }
@@ -94,6 +105,7 @@ pub struct View {
 }
 
 /// One loop nest.
+#[derive(Clone)]
 pub struct Stage {
     /// The model's name for the main node.
     pub origin: String,
@@ -111,6 +123,7 @@ pub struct Stage {
 }
 
 /// What a stage does besides computing element by element.
+#[derive(Clone)]
 pub enum Core {
     None,
     /// Combines terms that read as [`Stage::value`] does.
@@ -126,10 +139,11 @@ pub enum Core {
     /// Takes the values along a variable in order.
     Sweep(usize, Sweep),
     /// A call in the graph, and the plans of its blocks. The loads stand for its whole operands and results.
-    Call(ValueId, Vec<Plan>),
+    Call(ValueId, Rc<[Plan]>),
 }
 
 /// What a sweep stores.
+#[derive(Clone)]
 pub enum Sweep {
     /// Each value combined with those before it.
     Scan(Reduce),
@@ -150,6 +164,7 @@ impl Plan {
             place,
             order: vec![],
             spaced_axis: None,
+            blocked_axis: None,
             elements: Dim::ZERO,
         };
         if is_fixed {
@@ -197,7 +212,8 @@ impl Buffer {
         self.elements = Dim::ONE;
         for &axis in order.iter().rev() {
             let is_spaced = self.spaced_axis == Some(axis);
-            strides[axis] = if is_spaced { product::odd_lines(self.elements) } else { self.elements };
+            strides[axis] =
+                if is_spaced { odd_lines(self.elements.ceil_div(PANEL as i64) * PANEL as i64) } else { self.elements };
             self.elements = strides[axis] * self.shape[axis];
         }
         (self.strides, self.order) = (Some(strides), order.into());
@@ -244,12 +260,17 @@ impl Stage {
         let start =
             |&buffer: &BufferId| Element { buffer, index: vec![Dim::ZERO; plan[buffer].shape.len()], guards: vec![] };
         let loads = tensors.iter().map(start).collect();
-        Stage { core: Core::Call(node, vec![]), loads, ..Stage::copy(plan, origin, start(&token), token) }
+        Stage { core: Core::Call(node, Rc::default()), loads, ..Stage::copy(plan, origin, start(&token), token) }
     }
 
     /// The extent of each variable but the computed ones.
     pub fn var_extents(&self) -> Vec<Dim> {
         [&self.shape[..], &self.extents].concat()
+    }
+
+    /// The core, if it runs on the register tile.
+    pub fn product(&self) -> Option<&Product> {
+        if let Core::Product(product) = &self.core { Some(product) } else { None }
     }
 
     /// Every element that the stage reads.
@@ -287,6 +308,18 @@ impl Stage {
         let per_element = volume(&self.extents) * per_term + 2 * (steps + scalar_steps * lanes as i64);
         (volume(&self.shape) * per_element).floor_div(2 * lanes as i64)
     }
+}
+
+/// `formula`, appended to `new` with each step passed through `change`, which also sees the new steps so far.
+fn rewritten(formula: &Formula, mut new: Formula, change: impl Fn(&mut Formula, Step) -> Step) -> Formula {
+    let mut ids = Vec::<StepId>::new();
+    for (step, dtype) in formula.steps() {
+        let step = change(&mut new, step.renamed(|id| ids[id.number()]));
+        ids.push(new.push(step, *dtype));
+    }
+    let result = ids[formula.result().number()];
+    new.push(new.step(result).clone(), new.dtype(result));
+    new
 }
 
 fn read_or_zero(load: usize, dtype: DType) -> Step {

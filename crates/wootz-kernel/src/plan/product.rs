@@ -5,7 +5,7 @@
 //! It sees the right operand as panels of [`PANEL`] columns, term after term, whatever the vector width.
 
 use wootz_graph::index::{axes, compose, volume};
-use wootz_graph::{Access, Binary, DType, Dim, Formula, Reduce, Step};
+use wootz_graph::{Access, Atom, Binary, DType, Dim, Formula, Reduce, Step};
 
 use super::layout::{lay_out_weight, natural_order};
 use super::{BufferId, Core, Element, Place, Plan, Stage, View, Winograd, read_or_zero, strassen, typical};
@@ -20,6 +20,7 @@ const MIN_COLUMNS: i64 = 4;
 const MIN_RUN: i64 = 16;
 
 /// An f32 contraction in the form that the register tile runs.
+#[derive(Clone)]
 pub struct Product {
     /// Result variables that select a right operand.
     pub batch: Vec<usize>,
@@ -85,7 +86,8 @@ pub(super) fn choose(plan: &mut Plan, stage: &mut Stage, options: &Options) {
         }
         None => pack_at_run_time(plan, stage, &product),
     };
-    let mut index: Vec<Dim> = product.batch.iter().map(|&var| Dim::var(var, stage.shape[var])).collect();
+    let position = |&var: &usize| Dim::var(var, stage.shape[var]).floor_div(sharers(stage, &product.rhs, var));
+    let mut index: Vec<Dim> = product.batch.iter().map(position).collect();
     index.resize(plan[panels].shape.len(), Dim::ZERO);
     product.rhs = Element { buffer: panels, index, guards: vec![] };
     stage.core = Core::Product(Box::new(product));
@@ -200,13 +202,31 @@ fn pack_weight(plan: &mut Plan, stage: &Stage, product: &Product, walk: Walk) ->
     buffer
 }
 
+/// How many neighbouring values of the batch variable `var` read the same `rhs`, as grouped heads of attention do.
+fn sharers(stage: &Stage, rhs: &Element, var: usize) -> i64 {
+    let (mut at, extent) = (axes(&stage.var_extents()), stage.shape[var]);
+    let positions = || rhs.index.iter().chain(rhs.guards.iter().map(|(position, _)| position));
+    let mut atoms = positions().flat_map(|position| position.terms()).flat_map(|term| &term.factors);
+    let divisor = atoms.find_map(|atom| match *atom {
+        Atom::FloorDiv(dividend, divisor) if dividend == at[var] => divisor.as_fixed(),
+        _ => None,
+    });
+    let Some(count) = divisor.filter(|&count| count > 1 && extent.modulo(count) == Dim::ZERO) else { return 1 };
+    let member = at.len();
+    at[var] = Dim::var(var, extent.floor_div(count)) * count + Dim::var(member, count.into());
+    if positions().any(|position| position.substitute(&at).has_var(member)) { 1 } else { count }
+}
+
 fn pack_at_run_time(plan: &mut Plan, stage: &Stage, product: &Product) -> BufferId {
-    let shape = panel_shape(stage, product, &stage.extents);
+    let mut shape = panel_shape(stage, product, &stage.extents);
+    for (extent, &var) in shape.iter_mut().zip(&product.batch) {
+        *extent = extent.floor_div(sharers(stage, &product.rhs, var));
+    }
     let (vars, panel) = (axes(&shape), product.batch.len());
     let column = vars[panel] * PANEL as i64 + vars[shape.len() - 1];
     let mut at = vec![Dim::ZERO; stage.shape.len()];
     for (&var, &position) in product.batch.iter().zip(&vars) {
-        at[var] = position;
+        at[var] = position * sharers(stage, &product.rhs, var);
     }
     at[product.column] = column;
     at.extend(&vars[panel + 1..shape.len() - 1]);

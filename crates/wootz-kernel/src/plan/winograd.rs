@@ -65,6 +65,7 @@ impl Transform {
 }
 
 /// A product that is a 3x3 convolution with unit steps, and how it is transformed.
+#[derive(Clone)]
 pub struct Winograd {
     pub transform: &'static Transform,
     /// The result variables that the two tap variables slide along.

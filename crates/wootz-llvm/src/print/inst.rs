@@ -105,6 +105,16 @@ impl Printer<'_> {
                     sequence(picks, first)
                 )
             }
+            Inst::Shuffle(a, b, ref picks) => {
+                let picks: Vec<String> = picks.iter().map(|pick| format!("i32 {pick}")).collect();
+                format!(
+                    "shufflevector {}, {}, <{} x i32> <{}>",
+                    self.typed(a),
+                    self.typed(b),
+                    ty.lanes,
+                    picks.join(", ")
+                )
+            }
             Inst::Unary(op, a) => {
                 let intrinsic = match op {
                     UnaryOp::Neg => return format!("fneg {}", self.typed(a)),

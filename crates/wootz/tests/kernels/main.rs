@@ -1,5 +1,6 @@
 //! Holds generated code against the interpreter, on seeded random shapes and at every vector width.
 
+mod attention;
 mod control;
 mod elements;
 mod graphs;

@@ -1,0 +1,133 @@
+//! The loops that the stages of one kernel share. The innermost takes a *block* of iterations at a time.
+//!
+//! Templates know nothing of these loops: they are given each stage cut down to one block, as an ordinary stage
+//! in which some symbols are the kernel's own. No result depends on the size of a block.
+
+use wootz_graph::index::volume;
+use wootz_graph::{Atom, Dim, Formula, Step};
+
+use super::{Buffer, Core, Element, Place, Plan, Stage, rewritten};
+use crate::Target;
+
+/// The work in a block without products, which then stays in the first-level cache.
+const BLOCK_CYCLES: i64 = 4096;
+/// The least and the most tiles in a product's block. Fewer would fetch the right operand too often.
+const BLOCK_TILES: [i64; 2] = [4, 22];
+
+/// See the module.
+pub struct SharedLoops {
+    /// Outermost first.
+    pub extents: Vec<Dim>,
+    /// The most iterations in a block.
+    pub room: Dim,
+    /// Blocks are best made of multiples of this many iterations, as `room` is.
+    pub unit: i64,
+    /// For each stage, the variable that each loop binds.
+    pub(super) vars: Vec<Vec<usize>>,
+    has_product: bool,
+}
+
+impl SharedLoops {
+    /// The symbol for the number of iterations in the current block.
+    pub const COUNT: u32 = u32::MAX;
+
+    /// The symbol for the position of loop `number`, which for the innermost is that of the block's start.
+    pub fn position(number: usize) -> u32 {
+        Self::COUNT - 1 - number as u32
+    }
+
+    /// Shares as few of `vars` as leave a block small enough.
+    pub(super) fn new(plan: &Plan, stages: &[Stage], mut vars: Vec<Vec<usize>>, target: &Target) -> SharedLoops {
+        let has_product = stages.iter().any(|stage| stage.product().is_some());
+        let budget = Dim::fixed(if has_product { target.l2_bytes as i64 / 4 } else { BLOCK_CYCLES });
+        // Bytes stored in one iteration, or else its cycles.
+        let cost = |depth: usize| -> Dim {
+            let each = |(stage, vars): (&Stage, &Vec<usize>)| {
+                let shape = inner_shape(stage, &vars[..depth]);
+                match has_product {
+                    true => volume(&shape) * plan[stage.store.buffer].dtype.size() as i64,
+                    false => Stage { shape, ..stage.clone() }.cycles(target.lanes),
+                }
+            };
+            stages.iter().zip(&vars).map(each).sum()
+        };
+        let depth = (1..vars[0].len()).find(|&depth| cost(depth).provably_le(budget)).unwrap_or(vars[0].len());
+        let mut room = budget.floor_div(cost(depth).max(1)).max(1);
+        vars.iter_mut().for_each(|vars| vars.truncate(depth));
+
+        let mut unit = 1;
+        let rows = stages.iter().zip(&vars).find_map(|(stage, vars)| {
+            let (product, shape) = (stage.product()?, inner_shape(stage, vars));
+            product.rows.contains(&vars[depth - 1]).then(|| product.rows.iter().map(|&var| shape[var]).product::<Dim>())
+        });
+        if let Some(rows) = rows {
+            let [least, most] =
+                BLOCK_TILES.map(|tiles| Dim::fixed(tiles * target.tile_rows as i64).ceil_div(rows.max(1)));
+            unit = if rows == Dim::ONE { target.tile_rows as i64 } else { 1 };
+            room = (room.floor_div(unit) * unit).max(least).min(most).max(1);
+        }
+        let extents = vars[0].iter().map(|&var| stages[0].shape[var]).collect();
+        SharedLoops { extents, room, unit, vars, has_product }
+    }
+
+    /// Leaves `buffer` room for one block, in scratch memory. The loops run along its `axes`.
+    pub(super) fn shrink(&self, buffer: &mut Buffer, axes: &[usize]) {
+        let (&blocked, whole) = axes.split_last().expect("there is a shared loop");
+        // The other axes keep their order, which products have relied on.
+        let mut order = buffer.order.clone();
+        order.retain(|axis| !whole.contains(axis));
+        let is_row = order.iter().skip_while(|&&axis| axis != blocked).any(|&axis| buffer.shape[axis] != Dim::ONE);
+        buffer.spaced_axis = (self.has_product && is_row).then_some(blocked);
+        buffer.shape[blocked] = buffer.shape[blocked].min(self.room);
+        buffer.set_order(&order);
+        (buffer.place, buffer.blocked_axis) = (Place::Scratch, Some(blocked));
+    }
+
+    /// The part of `stage`, the kernel's number `number`, that one block computes.
+    pub fn block_of(&self, plan: &Plan, stage: &Stage, number: usize) -> Stage {
+        let (vars, mut part) = (&self.vars[number], stage.clone());
+        let last = vars.len() - 1;
+        part.shape = inner_shape(stage, vars);
+        if self.room != Dim::ONE {
+            part.shape[vars[last]] = Dim::symbol(Self::COUNT).min(self.room.min(self.extents[last]));
+        }
+        let mut at = wootz_graph::index::axes(&part.var_extents());
+        for (number, &var) in vars.iter().enumerate() {
+            at[var] = at[var] + Dim::symbol(Self::position(number));
+        }
+        let moved = |dim: Dim| {
+            let computed =
+                (at.len() as u32..=dim.vars().last().copied().unwrap_or(0)).map(|id| Atom::Var(id, i64::MAX.into()));
+            dim.substitute(&at.iter().copied().chain(computed.map(Dim::from)).collect::<Vec<_>>())
+        };
+        let move_element = |element: &mut Element| {
+            element.index.iter_mut().for_each(|position| *position = moved(*position));
+            element.guards.iter_mut().for_each(|(position, _)| *position = moved(*position));
+            if let Some(axis) = plan[element.buffer].blocked_axis {
+                element.index[axis] = element.index[axis] - Dim::symbol(Self::position(last));
+            }
+        };
+        part.loads.iter_mut().chain([&mut part.store]).for_each(move_element);
+        part.value = with_dims(&stage.value, moved);
+        match &mut part.core {
+            Core::Reduce(_, term) => *term = with_dims(term, moved),
+            Core::Product(product) => [&mut product.lhs, &mut product.rhs].into_iter().for_each(move_element),
+            _ => {}
+        }
+        part
+    }
+}
+
+/// The shape of `stage` within one iteration of loops over `vars`.
+fn inner_shape(stage: &Stage, vars: &[usize]) -> Vec<Dim> {
+    let extent = |(var, &extent): (usize, &Dim)| if vars.contains(&var) { Dim::ONE } else { extent };
+    stage.shape.iter().enumerate().map(extent).collect()
+}
+
+fn with_dims(formula: &Formula, change: impl Fn(Dim) -> Dim) -> Formula {
+    rewritten(
+        formula,
+        Formula::default(),
+        |_, step| if let Step::Dim(dim) = step { Step::Dim(change(dim)) } else { step },
+    )
+}

@@ -1,0 +1,107 @@
+//! Attention, as exporters spell it: shared loops, moved factors, recomputed masks and transposing copies.
+
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+
+use wootz::{Argument, Execution};
+use wootz_graph::{Builder, DType, Dim, Expr, Reduce, Scalar, ValueId, optimize};
+use wootz_kernel::{Options, Target, lower};
+
+use crate::harness::{Random, Tolerance, check, check_on, load, targets};
+use crate::products::matmul;
+
+const HEADS: i64 = 4;
+const SIZE: i64 = 20;
+
+/// Causal attention whose heads share keys and values in pairs. The first `queries - keys` rows see no key.
+fn attention(b: &mut Builder, drops_nan: bool) -> ValueId {
+    let [batch, queries, keys] = ["batch", "queries", "keys"].map(|name| b.symbol(name));
+    let mut heads = |name, length, sharers: i64| {
+        let x = b.input(name, DType::F32, &[batch, length, (HEADS / sharers * SIZE).into()]).unwrap();
+        let shape = [batch, HEADS.into(), length, SIZE.into()];
+        b.view(x, &shape, |at| vec![at[0], at[2], at[1].floor_div(sharers) * SIZE + at[3]]).unwrap()
+    };
+    let (q, k, v) = (heads("q", queries, 1), heads("k", keys, 2), heads("v", keys, 2));
+    let k = b.transpose(k, &[0, 1, 3, 2]).unwrap();
+    let [q, k] = [q, k].map(|x| b.map([x], |[x]| x * 0.75).unwrap());
+    let rows = b.indexed(&[queries, Dim::ONE], |at| (at[0] + keys - queries).into()).unwrap();
+    let columns = b.indexed(&[keys], |at| at[0].into()).unwrap();
+    let hidden = Scalar::from_f64(DType::F32, f64::NEG_INFINITY);
+    let mask = b.map([rows, columns], |[row, column]| row.less(column).select(hidden, 0.0)).unwrap();
+    let scores = matmul(b, q, k);
+    let scores = b.map([scores, mask], |[score, mask]| score + mask).unwrap();
+    let peak = b.reduce(Reduce::Max, scores, &[3]).unwrap();
+    let terms = b.map([scores, peak], |[score, peak]| (score - peak).exp()).unwrap();
+    let total = b.reduce(Reduce::Sum, terms, &[3]).unwrap();
+    let mut weights = b.map([terms, total], |[term, total]| term / total).unwrap();
+    if drops_nan {
+        weights = b.map([weights], |[x]| (!x.equal(&x)).select(0.0, &x)).unwrap();
+    }
+    // The values are computed in the middle of the softmax's kernel.
+    let v = b.map([v], |[v]| v.tanh()).unwrap();
+    matmul(b, weights, v)
+}
+
+#[test]
+fn attention_is_one_kernel_after_its_operands_are_packed() {
+    for (drops_nan, strict_math) in [(false, false), (true, false), (true, true)] {
+        let (mut b, random) = (Builder::default(), &mut Random(1));
+        let y = attention(&mut b, drops_nan);
+        b.output("y", y);
+        let graph = b.finish();
+        let sizes = [[0, 3, 3], [1, 0, 3], [1, 3, 0], [2, 1, 37], [1, 7, 4], [2, 17, 17], [1, 139, 70]];
+        let (runs, options) =
+            (sizes.map(|sizes| random.inputs(&graph, &sizes)), Options { strict_math, ..Options::default() });
+        let kernels = check_on(&targets(), &graph, &options, &runs, Tolerance::Overall(1e-5));
+        assert_eq!(kernels.iter().filter(|&kind| kind != "map").collect::<Vec<_>>(), ["product"]);
+    }
+}
+
+#[test]
+fn attention_needs_memory_in_proportion_to_its_length() {
+    let mut b = Builder::default();
+    let y = attention(&mut b, true);
+    b.output("y", y);
+    let program = lower(&optimize(b.finish()).unwrap(), &Target::native(), &Options::default()).unwrap();
+    let library = Arc::new(load(&program));
+    let [short, long] = [4096, 16384].map(|length| {
+        let data = vec![0f32; length * (HEADS * SIZE) as usize];
+        let mut execution = Execution::new(library.clone());
+        execution.set_threads(NonZeroUsize::new(2));
+        for (name, heads) in [("q", HEADS), ("k", HEADS / 2), ("v", HEADS / 2)] {
+            let shape = [1, length, (heads * SIZE) as usize];
+            execution.bind_input(name, Argument::slice(&data[..length * shape[2]]).shape(&shape)).unwrap();
+        }
+        execution.bind_output("y", Argument::no_value()).unwrap();
+        execution.workspace_size().unwrap()
+    });
+    // One byte for each pair of tokens would be 16 MiB.
+    assert!(short < 12 << 20 && long <= 4 * short, "{short} bytes, then {long}");
+}
+
+#[test]
+fn a_divisor_that_is_not_the_rows_total_stays_with_its_operand() {
+    let mut b = Builder::default();
+    let n = b.symbol("n");
+    let [x, v] = ["x", "v"].map(|name| b.input(name, DType::F32, &[n, n]).unwrap());
+    let terms = b.map([x, v], |[x, v]| (x - v).exp()).unwrap();
+    let total = b.reduce(Reduce::Sum, terms, &[0]).unwrap();
+    let weights = b.map([terms, total], |[term, total]| term / total).unwrap();
+    let y = matmul(&mut b, weights, v);
+    check(b, &[y], &[&[0], &[5], &[70]], &mut Random(2));
+}
+
+#[test]
+fn transposing_stages_handle_edges_padding_and_other_operands() {
+    let mut b = Builder::default();
+    let [rows, columns] = ["rows", "columns"].map(|name| b.symbol(name));
+    let x = b.input("x", DType::F32, &[2.into(), rows, columns]).unwrap();
+    let y = b.input("y", DType::F32, &[2.into(), columns, rows]).unwrap();
+    let narrow = b.input("narrow", DType::I32, &[3.into(), columns]).unwrap();
+    let [turned, wide] = [(x, &[0, 2, 1][..]), (narrow, &[1, 0])].map(|(x, order)| b.transpose(x, order).unwrap());
+    let sum = b.map([turned, y], |[x, y]| x - y).unwrap();
+    let fill = Scalar::from_f64(DType::F32, 0.25);
+    let padded =
+        b.indexed(&[columns + 2, rows + 3], |at| Expr::read_or(x, [Dim::ONE, at[1] - 2, at[0] - 1], fill)).unwrap();
+    check(b, &[sum, wide, padded], &[&[0, 3], &[1, 1], &[16, 32], &[5, 131], &[150, 19]], &mut Random(3));
+}
