@@ -28,7 +28,8 @@ pub(crate) struct Walk {
 enum Layout {
     RowMajor,
     Permuted(Vec<Axis>),
-    Panels(Walk, Option<&'static Transform>),
+    /// The taps are taken to points by one transform for each axis that has several, or else by none.
+    Panels(Walk, Vec<Transform>),
     /// Panels of f32 values whose last 16 bits are all zero, and so are left out.
     NarrowPanels(Walk),
 }
@@ -59,15 +60,38 @@ impl Weight {
             if moving().is_sorted() { Layout::RowMajor } else { Layout::Permuted(moving().map(axis).collect()) };
     }
 
-    pub(crate) fn packed(&self, walk: Walk, transform: Option<&'static Transform>) -> Weight {
-        let bytes = self.tensor.bytes();
-        let is_narrow =
-            |chunk: &[u8]| chunk.as_chunks().0.iter().fold(0, |bits, &x| bits | u32::from_le_bytes(x)) as u16 == 0;
-        let narrows = transform.is_none() && bytes.len() >= MIN_NARROWED_BYTES && bytes.chunks(4096).all(is_narrow);
+    pub(crate) fn packed(&self, walk: Walk) -> Weight {
+        let narrows = self.tensor.bytes().len() >= MIN_NARROWED_BYTES && self.ends_in_zeros(16);
         Weight {
-            layout: if narrows { Layout::NarrowPanels(walk) } else { Layout::Panels(walk, transform) },
+            layout: if narrows { Layout::NarrowPanels(walk) } else { Layout::Panels(walk, vec![]) },
             ..self.clone()
         }
+    }
+
+    /// Whether the last `bits` of every f32 element are zero.
+    fn ends_in_zeros(&self, bits: u32) -> bool {
+        let union = |chunk: &[u8]| chunk.as_chunks().0.iter().fold(0, |union, &x| union | u32::from_le_bytes(x));
+        self.tensor.bytes().chunks(4096).all(|chunk| union(chunk).trailing_zeros() >= bits)
+    }
+
+    /// The bytes that the model is sure to have spent on it. It may have held 16-bit floats, which are widened by now.
+    pub(crate) fn least_bytes(&self) -> u64 {
+        let is_widened = self.tensor.dtype() == DType::F32 && self.ends_in_zeros(13);
+        self.tensor.bytes().len() as u64 >> u32::from(is_widened)
+    }
+
+    /// Where its panels come from, if it is stored as panels of floats.
+    pub(crate) fn walk(&self) -> Option<&Walk> {
+        match &self.layout {
+            Layout::Panels(walk, _) | Layout::NarrowPanels(walk) => Some(walk),
+            _ => None,
+        }
+    }
+
+    /// The same panels, with their taps taken to points.
+    pub(crate) fn transformed(&self, transforms: Vec<Transform>) -> Weight {
+        let walk = self.walk().expect("only panels are transformed").clone();
+        Weight { layout: Layout::Panels(walk, transforms), ..self.clone() }
     }
 
     /// The type of the stored elements.
@@ -112,12 +136,12 @@ impl Weight {
 
     /// How many bytes [`Weight::write`] writes.
     pub fn stored_bytes(&self) -> u64 {
-        let (walk, transform) = match &self.layout {
+        let (walk, transforms) = match &self.layout {
             Layout::RowMajor | Layout::Permuted(_) => return self.tensor.bytes().len() as u64,
-            Layout::Panels(walk, transform) => (walk, *transform),
-            Layout::NarrowPanels(walk) => (walk, None),
+            Layout::Panels(walk, transforms) => (walk, &transforms[..]),
+            Layout::NarrowPanels(walk) => (walk, &[][..]),
         };
-        let terms = transform.map_or(count(&walk.terms), |transform| count(&walk.terms) / 9 * transform.points());
+        let terms = transforms.iter().fold(count(&walk.terms), |terms, axis| terms / axis.taps() * axis.points());
         (count(&walk.batch) * walk.columns.0.next_multiple_of(PANEL) * spaced(terms) * self.stored_type().size()) as u64
     }
 
@@ -131,8 +155,8 @@ impl Weight {
                 offsets(axes).try_for_each(|at| out.write_all(&bytes[at as usize * size..][..size]))?;
                 out.flush()
             }
-            Layout::Panels(walk, transform) => write_panels(bytes.as_chunks().0, walk, *transform, false, out),
-            Layout::NarrowPanels(walk) => write_panels(bytes.as_chunks().0, walk, None, true, out),
+            Layout::Panels(walk, transforms) => write_panels(bytes.as_chunks().0, walk, transforms, false, out),
+            Layout::NarrowPanels(walk) => write_panels(bytes.as_chunks().0, walk, &[], true, out),
         }
     }
 }
@@ -162,7 +186,7 @@ type Line = [f32; PANEL];
 fn write_panels(
     source: &[[u8; 4]],
     walk: &Walk,
-    transform: Option<&Transform>,
+    transforms: &[Transform],
     is_narrow: bool,
     out: &mut dyn Write,
 ) -> io::Result<()> {
@@ -175,8 +199,8 @@ fn write_panels(
             };
             let mut panel: Vec<Line> =
                 terms.iter().map(|&term| std::array::from_fn(|lane| element(term, first + lane))).collect();
-            if let Some(transform) = transform {
-                panel = transform_filters(&panel, transform);
+            if !transforms.is_empty() {
+                panel = transform_filters(&panel, transforms);
             }
             panel.resize(spaced(panel.len()), [0.0; PANEL]);
             let values = panel.as_flattened().iter();
@@ -189,21 +213,21 @@ fn write_panels(
     Ok(())
 }
 
-/// Takes a panel of `[3][3][channel]` lines to `[point][point][channel]`, rounding once.
-fn transform_filters(panel: &[Line], transform: &Transform) -> Vec<Line> {
-    let (channels, patch) = (panel.len() / 9, transform.patch());
-    let combine = |row: &[f64], lines: [[f64; PANEL]; 3]| -> [f64; PANEL] {
-        std::array::from_fn(|lane| row[0] * lines[0][lane] + row[1] * lines[1][lane] + row[2] * lines[2][lane])
-    };
-    let mut result = vec![[0.0; PANEL]; transform.points() * channels];
-    for channel in 0..channels {
-        let tap = |y: usize, x: usize| panel[(3 * y + x) * channels + channel].map(f64::from);
-        for (y, down) in transform.filter.iter().enumerate() {
-            let columns = [0, 1, 2].map(|x| combine(down, [0, 1, 2].map(|y| tap(y, x))));
-            for (x, across) in transform.filter.iter().enumerate() {
-                result[(y * patch + x) * channels + channel] = combine(across, columns).map(|value| value as f32);
+/// Takes a panel of `[tap]...[channel]` lines to `[point]...[channel]`, rounding once.
+fn transform_filters(panel: &[Line], transforms: &[Transform]) -> Vec<Line> {
+    let (mut values, mut step): (Vec<f64>, _) =
+        (panel.as_flattened().iter().map(|&x| x.into()).collect(), panel.len() * PANEL);
+    for transform in transforms {
+        step /= transform.taps();
+        let mut points = vec![0.0; values.len() / transform.taps() * transform.points()];
+        for (taps, points) in values.chunks(step * transform.taps()).zip(points.chunks_mut(step * transform.points())) {
+            for (row, point) in transform.filter.iter().zip(points.chunks_mut(step)) {
+                for (&factor, tap) in row.iter().zip(taps.chunks(step)).filter(|&(&factor, _)| factor != 0.0) {
+                    point.iter_mut().zip(tap).for_each(|(sum, weight)| *sum += factor * weight);
+                }
             }
         }
+        values = points;
     }
-    result
+    values.as_chunks::<PANEL>().0.iter().map(|line| line.map(|value| value as f32)).collect()
 }

@@ -43,7 +43,8 @@ pub fn prefetch_row<'f>(scope: &Scope<'f>, site: &Site, product: &Product, first
             address.stride(product.column) == Some(Dim::ONE) && product.rows.iter().any(|&var| address.has_var(var));
         if is_streamed && !is_computed && !matches!(scope.plan[element.buffer].place, Place::Scratch) {
             let (start, bytes) = (scope.pointer(element, &site.at), scope.plan[element.buffer].dtype.size() as i64);
-            for line in (0..strip_width(scope.target) * bytes).step_by(LINE as usize) {
+            let columns = site.stage.shape[product.column].as_fixed().unwrap_or(i64::MAX);
+            for line in (0..strip_width(scope.target).min(columns) * bytes).step_by(LINE as usize) {
                 start.offset(line, Kind::I8).prefetch(Cache::L2);
             }
         }

@@ -241,7 +241,6 @@ fn multiply<'f>(
     let places = || (0..rows).flat_map(|row| columns.iter().map(move |column| row * strip_width(target) + column));
     let sums: Vec<Cell> = places().map(|_| f.cell(f.bits(vector, 0))).collect();
     let stored = || sums.iter().zip(places().map(|place| tile.sums.offset(place, Kind::F32)));
-    f.if_then(!tile.resume.equal(0), || stored().for_each(|(sum, address)| sum.set(address.load(vector))));
 
     let (ahead, kind) = (f.cell(tile.prefetch.start), tile.panels.kind);
     f.for_range(0, left.taps, |tap| {
@@ -294,6 +293,8 @@ fn multiply<'f>(
         });
         f.for_range(unrolled, tile.terms, |first| add_terms(first, 1));
     });
+    // Each slice is summed from zero, as the rounding errors of one long sum would be several times as large.
+    f.if_then(!tile.resume.equal(0), || stored().for_each(|(sum, address)| sum.set(sum.get() + address.load(vector))));
     stored().for_each(|(sum, address)| address.store(sum.get()));
 }
 

@@ -5,18 +5,24 @@
 //! sums go back through the output transform and the epilogue while they are still in cache.
 
 use wootz_graph::Dim;
-use wootz_graph::index::unflatten;
+use wootz_graph::index::{flatten, unflatten};
 
-use super::division::{Block, Division, wanted_items};
-use super::product::{finish_row, panels_of, zeros};
+use super::division::{Block, Division};
+use super::product::{finish_row, panels_of, prefetch_row, zeros};
 use super::scope::Scope;
 use super::tile::{Prefetch, Runs, Tile, strip_width};
 use super::{Share, Site};
-use crate::loops::{Kind, Value};
-use crate::plan::{PANEL, Product, Winograd};
+use crate::loops::{Cache, Kind, Value};
+use crate::plan::{PANEL, Product, Slide, Transform, Winograd};
 
-/// Fewer squares in a block would fetch the weights too often; more would gain nothing.
-const BLOCK_SQUARES: [i64; 2] = [24, 36];
+/// Fewer squares in a block would fetch the weights too often.
+const MIN_SQUARES: i64 = 24;
+/// More would gain nothing.
+const MAX_SQUARES: i64 = 36;
+/// Channels are summed in slices of at most this many, which keeps rounding errors small.
+const SLICE: i64 = 128;
+/// The addresses of this many inputs fit in registers.
+const FEW_INPUTS: usize = 12;
 
 struct Convolution<'s, 'f> {
     scope: &'s Scope<'f>,
@@ -25,143 +31,249 @@ struct Convolution<'s, 'f> {
     /// The number of squares along each row variable.
     grid: Vec<Dim>,
     channels: i64,
+    /// For each square of the block and of the next, the value of each row variable at its first output.
+    corners: Value<'f>,
 }
 
 /// Writes the convolution, and returns its number of items.
 pub fn emit<'f>(scope: &Scope<'f>, site: &Site, share: Share<'f>, product: &Product, winograd: &Winograd) -> Dim {
-    let (f, stage, transform) = (scope.f, site.stage, winograd.transform);
-    let channels = stage.extents[2].as_fixed().expect("the filters are constant");
-    let (columns, width, points) = (stage.shape[product.column], strip_width(scope.target), transform.points() as i64);
-    let step = |var: &usize| if winograd.sliding.contains(var) { transform.side() as i64 } else { 1 };
-    let grid: Vec<Dim> = product.rows.iter().map(|var| stage.shape[*var].ceil_div(step(var))).collect();
+    let (f, stage) = (scope.f, site.stage);
+    let channels = stage.extents[stage.extents.len() - 1].as_fixed().expect("the filters are constant");
+    let (columns, width) = (stage.shape[product.column], strip_width(scope.target));
+    let points = winograd.volume(Transform::points) as i64;
+    let along =
+        |&var: &usize| slide_of(winograd, var).map_or(stage.shape[var], |slide| slide.squares(stage.shape[var]));
+    let grid: Vec<Dim> = product.rows.iter().map(along).collect();
 
     let fitting = scope.target.l2_bytes as i64 / 2 / (4 * points * (channels + width));
-    let (squares, wanted) = (grid.iter().copied().product(), wanted_items(scope, site, share, product, 1));
-    let division = Division::new(scope, squares, columns, fitting.clamp(BLOCK_SQUARES[0], BLOCK_SQUARES[1]), wanted);
+    let squares = grid.iter().copied().product();
+    let division = Division::even(scope, share, squares, columns, fitting.clamp(MIN_SQUARES, MAX_SQUARES));
+    let slice = (channels - 1) / ((channels - 1) / SLICE + 1) + 1;
+    let row_length = (channels as usize).next_multiple_of(PANEL) as i64;
     // One line more for each point keeps the points out of one another's cache sets.
-    let [patch_stride, sum_stride] = [channels, width].map(|row| division.block_rows * row + PANEL as i64);
+    let [patch_stride, sum_stride] = [row_length, width].map(|row| division.block_rows * row + PANEL as i64);
     let [patches, sums] = [patch_stride, sum_stride].map(|stride| scope.scratch((points * stride * 4).into()));
     let (table, zeros) = (scope.scratch((division.block_rows * 8).into()), zeros(scope, channels.into()));
-    let convolution = Convolution { scope, product, winograd, grid, channels };
+    let corners = scope.scratch((2 * division.block_rows * grid.len() as i64 * 8).into());
+    let convolution = Convolution { scope, product, winograd, grid, channels, corners };
 
     division.for_blocks(scope, site, share, product, |site, block| {
+        convolution.find_corners(block);
         f.for_range(0, block.rows, |row| {
-            let patch = patches.offset(row * channels, Kind::F32);
+            let patch = patches.offset(row * row_length, Kind::F32);
             table.set_element(row, patch);
-            convolution.transform_input(&convolution.corner(site, block, row), zeros, patch, patch_stride);
+            convolution.transform_input(&convolution.corner(site, row), zeros, patch, patch_stride);
         });
         let panels = panels_of(scope, site, product);
-        f.for_range(block.strips[0], block.strips[1], |strip| {
+        let [first_strip, end_strip] =
+            if columns.provably_le(width.into()) { [0, 1].map(|at| f.int(at)) } else { block.strips };
+        f.for_range(first_strip, end_strip, |strip| {
             let [panels, next_strip] = [strip, block.strip_after(strip)]
                 .map(|strip| panels.skip_panels(strip * scope.target.tile_panels as i64));
             f.for_range(0, points, |point| {
-                let panels = panels.skip_terms(point * channels);
-                let next = next_strip.or_else(point.equal(points - 1), panels.skip_terms(f.int(channels)));
-                block.for_tiles(|number, first_row, rows| {
-                    let (one, terms) = (f.int(1), f.int(channels));
-                    let prefetch = Prefetch::share(next, terms, number, block.tiles);
-                    let (table, skip) = (table.offset(first_row, Kind::Ptr), point * patch_stride);
-                    let sums = sums.offset(point * sum_stride + first_row * width, Kind::F32);
-                    let left = Runs { rows, taps: one, table, table_stride: one, skip };
-                    Tile { left, terms, panels, sums, resume: f.int(0), prefetch }.call(scope, columns, strip * width);
+                f.for_step(0, channels, slice, |channel| {
+                    let (one, terms) = (f.int(1), (f.int(channels) - channel).at_most(slice));
+                    let panels = panels.skip_terms(point * channels + channel);
+                    let is_last = (point * channels + channel + terms).equal(points * channels);
+                    let next = next_strip.or_else(is_last, panels.skip_terms(terms));
+                    block.for_tiles(|number, first_row, rows| {
+                        f.if_then(channel.equal(0), || {
+                            convolution.prefetch(site, block, [first_row, first_row + rows], point, strip * width)
+                        });
+                        let prefetch = Prefetch::share(next, terms, number, block.tiles);
+                        let (table, skip) = (table.offset(first_row, Kind::Ptr), point * patch_stride + channel);
+                        let sums = sums.offset(point * sum_stride + first_row * width, Kind::F32);
+                        let left = Runs { rows, taps: one, table, table_stride: one, skip };
+                        Tile { left, terms, panels, sums, resume: channel, prefetch }.call(
+                            scope,
+                            columns,
+                            strip * width,
+                        );
+                    });
                 });
             });
             f.for_range(0, block.rows, |row| {
                 let sums = sums.offset(row * width, Kind::F32);
-                convolution.transform_output(&convolution.corner(site, block, row), strip * width, sums, sum_stride);
+                convolution.transform_output(&convolution.corner(site, row), strip * width, sums, sum_stride);
             });
         });
     })
 }
 
+fn slide_of(winograd: &Winograd, var: usize) -> Option<&Slide> {
+    winograd.slides.iter().find(|slide| slide.var == var)
+}
+
 impl<'f> Convolution<'_, 'f> {
+    fn find_corners(&self, block: &Block<'f>) {
+        let scope = self.scope;
+        scope.f.for_range(0, block.rows * 2, |row| {
+            let square = scope.bind(block.first_row + row, self.grid.iter().copied().product());
+            for (number, (&var, position)) in (0..).zip(self.product.rows.iter().zip(unflatten(square, &self.grid))) {
+                let position = scope.value(position);
+                let first = slide_of(self.winograd, var).map_or(position, |slide| {
+                    position + position.over(slide.spacing) * (slide.spacing * (slide.transform.outputs() as i64 - 1))
+                });
+                self.corners.set_element(row * self.grid.len() as i64 + number, first);
+            }
+        });
+    }
+
     /// The site of the first output of the block's square number `row`.
-    fn corner<'a>(&self, site: &Site<'a>, block: &Block<'f>, row: Value<'f>) -> Site<'a> {
-        let square = self.scope.bind(block.first_row + row, self.grid.iter().copied().product());
-        let mut site = site.clone();
-        for (&var, position) in self.product.rows.iter().zip(unflatten(square, &self.grid)) {
-            let step = if self.winograd.sliding.contains(&var) { self.winograd.transform.side() as i64 } else { 1 };
-            site.at[var] = self.scope.bind(self.scope.value(position) * step, site.stage.shape[var]);
+    fn corner<'a>(&self, site: &Site<'a>, row: Value<'f>) -> Site<'a> {
+        let corner = self.corners.offset(row * self.grid.len() as i64, Kind::I64);
+        (0i64..).zip(&self.product.rows).fold(site.clone(), |site, (number, &var)| {
+            site.with(var, self.scope.bind(corner.element(number, Kind::I64), site.stage.shape[var]))
+        })
+    }
+
+    /// The size of a transform along each axis.
+    fn sides(&self, size: fn(&Transform) -> usize) -> Vec<Dim> {
+        self.winograd.slides.iter().map(|slide| Dim::fixed(size(&slide.transform) as i64)).collect()
+    }
+
+    /// Starts fetching, for each of these squares, what output number `point` needs, and a piece of the next block.
+    fn prefetch(&self, site: &Site, block: &Block<'f>, rows: [Value<'f>; 2], point: Value<'f>, first: Value<'f>) {
+        let (scope, outputs) = (self.scope, self.winograd.volume(Transform::outputs) as i64);
+        let steps = unflatten(scope.bind(point, outputs.into()), &self.sides(Transform::outputs));
+        let output = |row: Value<'f>| {
+            let pairs = self.winograd.slides.iter().zip(&steps);
+            pairs.fold(self.corner(site, row), |site, (slide, &step)| {
+                site.with(slide.var, site.at[slide.var] + step * slide.spacing)
+            })
+        };
+        scope.f.if_then(point.less(outputs), || {
+            scope.f.for_range(rows[0], rows[1], |row| {
+                prefetch_row(scope, &output(row), self.product, first);
+                scope.f.if_then(first.less(self.channels), || {
+                    let input = scope.pointer(&self.product.lhs, &output(row + block.rows).at).offset(first, Kind::F32);
+                    for line in (0..self.channels.min(strip_width(scope.target))).step_by(PANEL) {
+                        input.offset(line, Kind::F32).prefetch(Cache::L2);
+                    }
+                });
+            });
+        });
+    }
+
+    /// The channels of the patch's input at `position`, or `zeros` where there is none.
+    fn run(&self, corner: &Site, position: &[Dim], zeros: Value<'f>) -> Value<'f> {
+        let (scope, lhs, mut site) = (self.scope, &self.product.lhs, corner.clone());
+        let mut exists = scope.f.bits(Kind::Bool.times(1), 1);
+        for (slide, &input) in self.winograd.slides.iter().zip(position) {
+            let [output, tap] = slide.transform.first_reader(input);
+            let (at, extent) = (scope.value(site.at[slide.var] + output * slide.spacing), site.stage.shape[slide.var]);
+            // The last squares overhang the result, and inputs that only they would read need not exist.
+            exists = if output == Dim::ZERO { exists } else { exists & at.less(scope.value(extent)) };
+            (site.at[slide.var], site.at[slide.tap]) = (site.at[slide.var] + output * slide.spacing, tap);
         }
-        site
+        scope.guard(lhs, &site.at).map_or(exists, |inside| inside & exists).select(scope.pointer(lhs, &site.at), zeros)
     }
 
     /// Transforms the patch at `corner`, writing its points `stride` elements apart from `out` on.
     fn transform_input(&self, corner: &Site, zeros: Value<'f>, out: Value<'f>, stride: i64) {
-        let (scope, f, lhs, transform) = (self.scope, self.scope.f, &self.product.lhs, self.winograd.transform);
-        let (patch, vector) = (Dim::fixed(transform.patch() as i64), Kind::F32.times(scope.target.lanes));
-        let (runs, [down, across]) = (f.stack(Kind::Ptr.times(1), transform.points()), self.winograd.sliding);
-        scope.repeat(patch, |y| {
-            scope.repeat(patch, |x| {
-                // Sliding an output by one moves its inputs as a tap does, so the tap variables can stay 0.
-                let site = corner.with(down, corner.at[down] + y).with(across, corner.at[across] + x);
-                // The last squares overhang the output, and their inputs need not exist.
-                let is_needed = |var: usize| scope.value(site.at[var]).less(scope.value(site.stage.shape[var] + 2));
-                let is_needed = is_needed(down) & is_needed(across);
-                let exists = scope.guard(lhs, &site.at).map_or(is_needed, |exists| exists & is_needed);
-                runs.set_element(scope.value(y * patch + x), exists.select(scope.pointer(lhs, &site.at), zeros));
-            });
+        let (scope, f, vector) = (self.scope, self.scope.f, Kind::F32.times(self.scope.target.lanes));
+        let (sides, inputs) = (self.sides(Transform::inputs), self.winograd.volume(Transform::inputs));
+        let runs = f.stack(Kind::Ptr.times(1), inputs);
+        let find = |position: &[Dim]| {
+            runs.set_element(scope.value(flatten(position, &sides)), self.run(corner, position, zeros));
+        };
+        match inputs {
+            ..=FEW_INPUTS => (0..inputs as i64).for_each(|at| find(&unflatten(at.into(), &sides))),
+            _ => for_positions(scope, &sides, &[], &find),
+        }
+        let lanes = vector.lanes as i64;
+        f.for_step(0, self.channels, lanes, |channel| {
+            // A last, partial vector overlaps the one before.
+            let channel = if self.channels % lanes == 0 { channel } else { channel.at_most(self.channels - lanes) };
+            let input = |at: usize| {
+                let value = runs.element(at as i64, Kind::Ptr).offset(channel, Kind::F32).load(vector);
+                let prologue = self.winograd.prologue.as_ref();
+                prologue.map_or(value, |formula| scope.evaluate(corner, formula, None, Some(value)))
+            };
+            let out = out.offset(channel, Kind::F32);
+            let store = |at: usize, value| out.offset(at as i64 * stride, Kind::F32).store(value);
+            apply_all(&self.matrices(|transform| transform.input.clone()), &input, &store);
         });
-        f.for_step(0, self.channels, vector.lanes as i64, |channel| {
-            let input = |at: i64| runs.element(at, Kind::Ptr).offset(channel, Kind::F32).load(vector);
-            let store = |at: i64, value| out.offset(channel, Kind::F32).offset(at * stride, Kind::F32).store(value);
-            apply_twice(transform.input, &input, &store);
-        });
+    }
+
+    fn matrices(&self, matrix: impl Fn(&Transform) -> Matrix) -> Vec<Matrix> {
+        self.winograd.slides.iter().map(|slide| matrix(&slide.transform)).collect()
     }
 
     /// Brings a square's sums back to outputs, and finishes those that exist.
     fn transform_output(&self, corner: &Site, first_column: Value<'f>, sums: Value<'f>, stride: i64) {
-        let (scope, f, transform) = (self.scope, self.scope.f, self.winograd.transform);
-        let (side, width, vector) =
-            (transform.side() as i64, strip_width(scope.target), Kind::F32.times(scope.target.lanes));
-        let outputs = f.stack(vector, (side * side * width) as usize / vector.lanes);
+        let (scope, f) = (self.scope, self.scope.f);
+        let (width, vector) = (strip_width(scope.target), Kind::F32.times(scope.target.lanes));
+        let outputs = f.stack(vector, self.winograd.volume(Transform::outputs) * width as usize / vector.lanes);
         let columns = (scope.value(corner.stage.shape[self.product.column]) - first_column).at_most(width);
         f.for_step(0, columns, vector.lanes as i64, |column| {
-            let sum = |at: i64| sums.offset(column, Kind::F32).offset(at * stride, Kind::F32).load(vector);
-            let store = |at: i64, value| outputs.offset(column, Kind::F32).offset(at * width, Kind::F32).store(value);
-            apply_twice(transform.output, &sum, &store);
+            let [sums, outputs] = [sums, outputs].map(|start| start.offset(column, Kind::F32));
+            let sum = |at: usize| sums.offset(at as i64 * stride, Kind::F32).load(vector);
+            let store = |at: usize, value| outputs.offset(at as i64 * width, Kind::F32).store(value);
+            let transposed =
+                |t: &Transform| (0..t.outputs()).map(|at| t.output.iter().map(|row| row[at]).collect()).collect();
+            apply_all(&self.matrices(transposed), &sum, &store);
         });
-        let slide = |site: &Site, var: usize, body: &dyn Fn(&Site, Value<'f>)| {
-            let (first, extent) = (scope.value(site.at[var]), site.stage.shape[var]);
-            let count = (scope.value(extent) - first).at_most(side);
-            f.for_range(0, count, |step| body(&site.with(var, scope.bind(first + step, extent)), step));
+        self.for_outputs(corner, &self.winograd.slides, f.int(0), &|site, number| {
+            finish_row(scope, site, self.product, first_column, outputs.offset(number * width, Kind::F32));
+        });
+    }
+
+    /// Runs `body` for each output of a square that exists, with its number.
+    fn for_outputs(&self, site: &Site, slides: &[Slide], number: Value<'f>, body: &dyn Fn(&Site, Value<'f>)) {
+        let Some((slide, inner)) = slides.split_first() else { return body(site, number) };
+        let (scope, outputs, extent) = (self.scope, slide.transform.outputs() as i64, site.stage.shape[slide.var]);
+        let first = scope.value(site.at[slide.var]);
+        let count = match extent.modulo(outputs * slide.spacing) {
+            Dim::ZERO => scope.f.int(outputs),
+            _ => (scope.value(extent) - first + (slide.spacing - 1)).over(slide.spacing).at_most(outputs),
         };
-        slide(corner, self.winograd.sliding[0], &|site, y| {
-            slide(site, self.winograd.sliding[1], &|site, x| {
-                finish_row(scope, site, self.product, first_column, outputs.offset((y * side + x) * width, Kind::F32));
-            });
+        scope.f.for_range(0, count, |step| {
+            let site = site.with(slide.var, scope.bind(first + step * slide.spacing, extent));
+            self.for_outputs(&site, inner, number * outputs + step, body);
         });
     }
 }
 
-/// Applies `matrix` down the columns of a row-major square, and then along its rows.
-fn apply_twice<'f>(matrix: &[&[f64]], input: &dyn Fn(i64) -> Value<'f>, output: &dyn Fn(i64, Value<'f>)) {
-    let (inputs, outputs) = (matrix[0].len() as i64, matrix.len() as i64);
-    let column = |x| apply(matrix, &(0..inputs).map(|y| input(y * inputs + x)).collect::<Vec<_>>());
-    let columns: Vec<Vec<Value>> = (0..inputs).map(column).collect();
-    for y in 0..outputs {
-        let row: Vec<Value> = columns.iter().map(|column| column[y as usize]).collect();
-        (0..).zip(apply(matrix, &row)).for_each(|(x, value)| output(y * outputs + x, value));
+/// Runs `body` inside loops over `extents`, with `outer` and their variables.
+fn for_positions(scope: &Scope, extents: &[Dim], outer: &[Dim], body: &dyn Fn(&[Dim])) {
+    let Some((&extent, inner)) = extents.split_first() else { return body(outer) };
+    scope.repeat(extent, |at| for_positions(scope, inner, &[outer, &[at]].concat(), body));
+}
+
+type Matrix = Vec<Vec<f64>>;
+
+/// Applies each matrix along its axis of a row-major array. Loads come late and stores early, to spare registers.
+fn apply_all<'f>(matrices: &[Matrix], input: &dyn Fn(usize) -> Value<'f>, output: &dyn Fn(usize, Value<'f>)) {
+    let Some((matrix, inner)) = matrices.split_first() else { return output(0, input(0)) };
+    let inputs: usize = inner.iter().map(|matrix| matrix[0].len()).product();
+    let outputs: usize = inner.iter().map(Vec::len).product();
+    let line = |first| apply(matrix, &(0..matrix[0].len()).map(|at| input(first + at * inputs)).collect::<Vec<_>>());
+    let lines: Vec<Vec<Value>> = (0..inputs).map(line).collect();
+    for row in 0..matrix.len() {
+        apply_all(inner, &|at| lines[at][row], &|at, value| output(row * outputs + at, value));
     }
 }
 
 /// The product of `matrix` and `x`.
 ///
-/// The points come in pairs, `p` and `-p`, which shows in the matrix either as two rows that differ
-/// in the signs of odd columns, or as two neighbouring columns that differ in the signs of odd rows.
-/// Summing so that such pairs give equal instructions lets the builder share them.
-fn apply<'f>(matrix: &[&[f64]], x: &[Value<'f>]) -> Vec<Value<'f>> {
+/// The points come in pairs, `p` and `-p`, which shows in the matrix as neighbouring rows, or columns, that differ
+/// only in signs. Summing so that such pairs give equal instructions lets the builder share them.
+fn apply<'f>(matrix: &Matrix, x: &[Value<'f>]) -> Vec<Value<'f>> {
     let is_paired =
         |column: usize| column + 1 < x.len() && matrix.iter().all(|row| row[column].abs() == row[column + 1].abs());
-    let row = |row: &&[f64]| {
+    let row = |row: &Vec<f64>| {
+        let twin = matrix.iter().find(|&other| other != row && other.iter().zip(row).all(|(a, b)| a.abs() == b.abs()));
         let (mut halves, mut column) = ([vec![], vec![]], 0);
         while column < x.len() {
-            let term = match is_paired(column) {
-                true if row[column] == row[column + 1] => x[column] + x[column + 1],
-                true => x[column] - x[column + 1],
-                false => x[column],
-            };
-            halves[column % 2].extend((row[column] != 0.0).then_some((row[column], term)));
+            if row[column] != 0.0 {
+                let term = match is_paired(column) {
+                    true if row[column] == row[column + 1] => x[column] + x[column + 1],
+                    true => x[column] - x[column + 1],
+                    false => x[column],
+                };
+                halves[usize::from(twin.is_some_and(|twin| twin[column] != row[column]))].push((row[column], term));
+            }
             column += 1 + usize::from(is_paired(column));
         }
         let (scale, sum) = weighted_sum(halves.into_iter().filter_map(weighted_sum).collect()).expect("no row is zero");
@@ -170,10 +282,9 @@ fn apply<'f>(matrix: &[&[f64]], x: &[Value<'f>]) -> Vec<Value<'f>> {
     matrix.iter().map(row).collect()
 }
 
-/// The sum of scaled terms, as a scale and a value. The term with the simplest scale needs no product.
+/// The sum of scaled terms, as a scale and a value. One term needs no product: the last whose scale is simplest.
 fn weighted_sum<'f>(mut terms: Vec<(f64, Value<'f>)>) -> Option<(f64, Value<'f>)> {
-    let plain = terms.iter().position(|&(scale, _)| scale == 1.0);
-    let plain = plain.or_else(|| (0..terms.len()).min_by(|&a, &b| terms[a].0.abs().total_cmp(&terms[b].0.abs())))?;
+    let plain = terms.iter().rposition(|&(scale, _)| scale == 1.0).or(terms.len().checked_sub(1))?;
     let (scale, first) = terms.remove(plain);
     let add = |sum: Value<'f>, (other, term): (f64, Value<'f>)| match other / scale {
         1.0 => sum + term,

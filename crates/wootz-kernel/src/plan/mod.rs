@@ -5,21 +5,24 @@
 
 mod cheap;
 mod factor;
+mod filtering;
 mod fuse;
 mod group;
 mod inline;
 mod layout;
 mod memory;
 mod product;
+mod prologue;
 mod shared;
 mod strassen;
 mod winograd;
 
+pub use filtering::Transform;
 pub use group::Kernel;
 pub use memory::{assign_slots, keep_greatest};
 pub use product::{PANEL, Product, odd_lines};
 pub use shared::SharedLoops;
-pub use winograd::{Transform, Winograd};
+pub use winograd::{Slide, Winograd};
 
 use std::rc::Rc;
 
@@ -35,6 +38,10 @@ pub fn make(graph: &Graph, target: &Target, options: &Options) -> Plan {
         factor::move_factors(&mut plan);
     }
     layout::lay_out(&mut plan, options);
+    if !options.strict_math && !options.small {
+        winograd::choose(&mut plan);
+        prologue::absorb(&mut plan);
+    }
     plan.kernels = group::group(&mut plan, target);
     for stage in &mut plan.stages {
         if let Core::Call(node, blocks) = &mut stage.core {

@@ -80,7 +80,6 @@ pub(super) fn choose(plan: &mut Plan, stage: &mut Stage, options: &Options) {
     let mut product = Product { batch, rows, column, taps, lhs, rhs, winograd: None, may_halve: false };
     let panels = match walk_of_weight(plan, stage, &product) {
         Some(walk) => {
-            product.winograd = Winograd::choose(stage, &product).filter(|_| !options.strict_math && !options.small);
             product.may_halve = !options.strict_math && strassen::suits(plan, stage, &product, &walk);
             pack_weight(plan, stage, &product, walk)
         }
@@ -163,9 +162,10 @@ pub fn odd_lines(elements: Dim) -> Dim {
     (elements.floor_div(2 * PANEL as i64) * 2 + 1) * PANEL as i64
 }
 
-fn add_panels(plan: &mut Plan, product: &Product, shape: &[Dim]) -> BufferId {
+/// A buffer of panels, of whose axes the first `batch` select a matrix.
+pub(super) fn add_panels(plan: &mut Plan, batch: usize, shape: &[Dim]) -> BufferId {
     let buffer = plan.add_buffer(DType::F32, shape, Place::Workspace);
-    plan[buffer].spaced_axis = Some(product.batch.len());
+    plan[buffer].spaced_axis = Some(batch);
     plan[buffer].set_row_major();
     buffer
 }
@@ -192,11 +192,8 @@ fn walk_of_weight(plan: &Plan, stage: &Stage, product: &Product) -> Option<Walk>
 
 fn pack_weight(plan: &mut Plan, stage: &Stage, product: &Product, walk: Walk) -> BufferId {
     let Place::Weight(weight) = &plan[product.rhs.buffer].place else { unreachable!("only weights have a walk") };
-    let transform = product.winograd.as_ref().map(|winograd| winograd.transform);
-    let weight = weight.packed(walk, transform);
-    let terms = transform
-        .map_or(stage.extents.clone(), |transform| vec![Dim::fixed(transform.points() as i64), stage.extents[2]]);
-    let buffer = add_panels(plan, product, &panel_shape(stage, product, &terms));
+    let weight = weight.packed(walk);
+    let buffer = add_panels(plan, product.batch.len(), &panel_shape(stage, product, &stage.extents));
     plan[buffer].dtype = weight.stored_type();
     plan[buffer].place = Place::Weight(weight);
     buffer
@@ -236,7 +233,7 @@ fn pack_at_run_time(plan: &mut Plan, stage: &Stage, product: &Product) -> Buffer
     guards.extend((!column.provably_within(columns)).then_some((column, columns)));
     let source = Element { buffer: rhs.buffer, index: compose(&rhs.index, &at), guards };
     lay_out_weight(plan, &source, &(0..shape.len()).collect::<Vec<_>>());
-    let buffer = add_panels(plan, product, &shape);
+    let buffer = add_panels(plan, product.batch.len(), &shape);
     plan.stages.push(Stage::copy(plan, &stage.origin, source, buffer));
     buffer
 }

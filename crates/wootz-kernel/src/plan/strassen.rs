@@ -25,7 +25,6 @@ pub(super) fn suits(plan: &Plan, stage: &Stage, product: &Product, walk: &Walk) 
         least.is_normal() && squares.iter().all(|&sum| sum.is_finite() && sum <= least * MAX_SPREAD * MAX_SPREAD)
     };
     is_matrix
-        && product.winograd.is_none()
         && product.batch.is_empty()
         && product.rows.iter().any(|&var| var != 0)
         && halves(volume(&stage.extents))

@@ -7,3 +7,4 @@ mod graphs;
 mod harness;
 mod large_products;
 mod products;
+mod winograd;
