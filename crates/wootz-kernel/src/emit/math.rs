@@ -38,6 +38,14 @@ pub fn exp(x: Value<'_>) -> Value<'_> {
     scaled_exp(x, 0.0)
 }
 
+/// As [`exp`] in fewer steps, but results below 1.7e-38, which are subnormal or nearly so, are zero.
+pub fn flushing_exp(x: Value<'_>) -> Value<'_> {
+    // The power of two is halved, so that it overflows only if the result does. At the lower limit it is zero.
+    let (biased, r) = in_powers_of_two(x.at_least(-87.5).at_most(89.0), 126.0);
+    let fit = [1.0, 0.999999706, 0.499991481, 0.166676376, 0.0418981206, 0.00829029324];
+    polynomial(r, &fit.map(|coefficient| 2.0 * coefficient)) * (biased << 23).reinterpret(Kind::F32)
+}
+
 /// `exp(x) * 2^shift`, where `shift` is 0 or -1.
 fn scaled_exp(x: Value<'_>, shift: f64) -> Value<'_> {
     // Past these limits the result is 0 or infinity.

@@ -15,6 +15,7 @@ mod half;
 mod integers;
 mod math;
 mod nest;
+mod pair;
 mod product;
 mod program;
 mod schedule;
@@ -121,6 +122,16 @@ fn stage<'f>(scope: &Scope<'f>, site: &Site, share: Share<'f>) -> Dim {
     match &site.stage.core {
         Core::None | Core::Reduce(..) => nest::emit(scope, site, share),
         Core::CheckIndex { extent, .. } => nest::check_indices(scope, site, *extent),
+        Core::Product(product) if let Some(unpacked) = &product.unpacked => {
+            let (plain, mut items) = (unpacked.reduction(site.stage, product), [Dim::ZERO; 2]);
+            let [many, few] = &mut items;
+            scope.f.if_else(
+                scope.value(unpacked.is_used).equal(0),
+                || *many = product::emit(scope, site, share, product),
+                || *few = nest::emit(scope, &Site { stage: &plain, at: site.at.clone() }, share),
+            );
+            *many * (Dim::ONE - unpacked.is_used) + *few * unpacked.is_used
+        }
         Core::Product(product) => match &product.winograd {
             Some(winograd) => winograd::emit(scope, site, share, product, winograd),
             None => product::emit(scope, site, share, product),

@@ -9,7 +9,7 @@ use super::scope::{Lanes, Scope};
 use super::transpose::Transposition;
 use super::{Share, Site};
 use crate::loops::{Cell, Kind, Sign, Value};
-use crate::plan::{Core, typical};
+use crate::plan::{Core, Stage, typical};
 
 /// Terms in an item, which makes the cost of finding its place small.
 const ITEM_TERMS: i64 = 4096;
@@ -80,12 +80,11 @@ impl<'f> Nest<'_, 'f> {
             )
         };
         let lanes = vectors.map(|(_, lanes, _)| lanes);
-        let Core::Reduce(op, term) = &site.stage.core else {
+        let Some(reduction) = Reduction::new(scope, site.stage) else {
             return scope.finish_elements(&sites(site.clone()), lanes, |_| None);
         };
-        let reduction = Reduction { scope, op: *op, term };
         let totals = match self.schedule.along {
-            Some(axis) => vec![self.reduce_along(site, axis, &reduction)],
+            Some(axis) => vec![reduction.along(site, &self.schedule.reduced, axis, self.schedule.unroll, &|_, _| {})],
             None => {
                 let (width, count) = vectors.map_or((1, 1), |(.., count)| (scope.target.lanes, count));
                 let totals = reduction.totals(width, count);
@@ -100,28 +99,42 @@ impl<'f> Nest<'_, 'f> {
         };
         scope.finish_elements(&sites(site.clone()), lanes, |number| Some(reduction.result(totals[number])));
     }
-
-    /// Reduces with a partial total in each lane, and then joins those.
-    fn reduce_along(&self, site: &Site, axis: Axis, reduction: &Reduction<'_, 'f>) -> Value<'f> {
-        let (scope, unroll) = (self.scope, self.schedule.unroll);
-        let totals = reduction.totals(scope.target.lanes, unroll);
-        loops(scope, site, &self.schedule.reduced, &|site| {
-            let body =
-                |lanes, count| reduction.add(&totals, &scope.unrolled(site, axis.var, lanes, count), Some(lanes));
-            scope.for_vectors(axis.extent, scope.f.int(0), scope.value(axis.extent), unroll, &body);
-        });
-        let combine = |a, b| reduction.combine(a, b);
-        totals.into_iter().map(Cell::get).reduce(combine).expect("there is a total").fold_lanes(combine)
-    }
 }
 
-struct Reduction<'s, 'f> {
+/// The core of a stage that reduces.
+pub struct Reduction<'s, 'f> {
     scope: &'s Scope<'f>,
     op: Reduce,
     term: &'s Formula,
 }
 
-impl<'f> Reduction<'_, 'f> {
+impl<'s, 'f> Reduction<'s, 'f> {
+    pub fn new(scope: &'s Scope<'f>, stage: &'s Stage) -> Option<Self> {
+        if let Core::Reduce(op, term) = &stage.core { Some(Reduction { scope, op: *op, term }) } else { None }
+    }
+
+    /// Reduces `outer` and then `axis` with a partial total in each lane, and joins those.
+    /// `prepare` runs ahead of each step.
+    pub fn along(
+        &self,
+        site: &Site,
+        outer: &[Axis],
+        axis: Axis,
+        unroll: usize,
+        prepare: &dyn Fn(&[Site], Lanes<'f>),
+    ) -> Value<'f> {
+        let (scope, totals) = (self.scope, self.totals(self.scope.target.lanes, unroll));
+        loops(scope, site, outer, &|site| {
+            scope.for_vectors(axis.extent, scope.f.int(0), scope.value(axis.extent), unroll, &|lanes, count| {
+                let sites = scope.unrolled(site, axis.var, lanes, count);
+                prepare(&sites, lanes);
+                self.add(&totals, &sites, Some(lanes));
+            });
+        });
+        let combine = |a, b| self.combine(a, b);
+        totals.into_iter().map(Cell::get).reduce(combine).expect("there is a total").fold_lanes(combine)
+    }
+
     fn dtype(&self) -> wootz_graph::DType {
         self.term.dtype(self.term.result())
     }
@@ -144,7 +157,7 @@ impl<'f> Reduction<'_, 'f> {
         }
     }
 
-    fn result(&self, total: Value<'f>) -> Value<'f> {
+    pub fn result(&self, total: Value<'f>) -> Value<'f> {
         cast(total, working_type(self.dtype()), self.dtype())
     }
 }

@@ -3,11 +3,11 @@
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeSet, HashMap};
 
-use wootz_graph::{Dim, Formula, Index, Scalar, Step};
+use wootz_graph::{DType, Dim, Formula, Index, Scalar, Step, Unary};
 
 use super::integers::Integers;
 use super::tile::Variant;
-use super::{Site, arithmetic};
+use super::{Site, arithmetic, math};
 use crate::Target;
 use crate::loops::{Builder, Inst, Kind, Sign, Value};
 use crate::plan::{BufferId, Element, Plan, SharedLoops};
@@ -258,6 +258,9 @@ impl<'f> Scope<'f> {
                 }
                 Step::Const(value) => arithmetic::constant(self.f, value),
                 Step::Dim(dim) => self.value(dim.substitute(&site.at)),
+                Step::Unary(Unary::Exp, a) if *dtype == DType::F32 && !self.plan.is_strict => {
+                    math::flushing_exp(operand(a).0)
+                }
                 Step::Unary(op, a) => arithmetic::unary(op, operand(a).0, *dtype),
                 Step::Binary(op, a, b) => arithmetic::binary(op, operand(a).0, operand(b).0, operand(a).1),
                 Step::Select(test, a, b) => operand(test).0.select(operand(a).0, operand(b).0),

@@ -3,6 +3,7 @@
 use wootz_graph::Dim;
 use wootz_graph::index::{unflatten, volume};
 
+use super::pair::Pair;
 use super::scope::Scope;
 use super::{Share, Site, stage};
 use crate::loops::Value;
@@ -37,8 +38,17 @@ pub fn emit<'f>(scope: &Scope<'f>, stages: &[Stage], loops: &SharedLoops, [begin
         for (number, position) in positions.into_iter().enumerate() {
             scope.set_symbol(SharedLoops::position(number), position);
         }
-        for (number, whole) in stages.iter().enumerate() {
-            stage(scope, &Site::new(&loops.block_of(scope.plan, whole, number)), Share::All);
+        let parts: Vec<Stage> =
+            (0..stages.len()).map(|number| loops.block_of(scope.plan, &stages[number], number)).collect();
+        let mut rest = &parts[..];
+        while let Some(first) = rest.split_off_first() {
+            match rest.first().and_then(|second| Pair::new(scope, first, second)) {
+                Some(pair) => {
+                    pair.emit(scope);
+                    rest = &rest[1..];
+                }
+                None => _ = stage(scope, &Site::new(first), Share::All),
+            }
         }
     });
     items

@@ -78,6 +78,34 @@ pub(super) fn move_factors(plan: &mut Plan) {
     plan.stages.retain(|_| is_dropped.next() == Some(false));
 }
 
+/// Multiplies by the inverse of each literal that a product's epilogue divides by. A formula that
+/// rounds to integers is left alone, since a quotient that was whole might no longer be.
+pub(super) fn invert_divisors(stage: &mut Stage) {
+    let rounds = |(step, _): &(Step, DType)| match *step {
+        Step::Cast(from) => stage.value.dtype(from).is_float(),
+        _ => matches!(step, Step::Unary(Unary::Floor | Unary::Ceil | Unary::Round, _) | Step::Binary(Binary::Rem, ..)),
+    };
+    if !matches!(stage.core, Core::Contraction(_)) || stage.value.steps().iter().any(rounds) {
+        return;
+    }
+    stage.value = super::rewritten(&stage.value, Formula::default(), |formula, step| {
+        let Step::Binary(Binary::Div, a, b) = step else { return step };
+        let Step::Const(divisor) = *formula.step(b) else { return step };
+        if divisor.dtype() != DType::F32 || !is_modest(divisor.to_f64()) {
+            return step;
+        }
+        Step::Binary(Binary::Mul, a, number(formula, 1.0 / divisor.to_f64()))
+    });
+}
+
+fn is_modest(scale: f64) -> bool {
+    (1.0 / MAX_SCALE..=MAX_SCALE).contains(&scale.abs())
+}
+
+fn number(formula: &mut Formula, value: f64) -> StepId {
+    formula.push(Step::Const(Scalar::from_f64(DType::F32, value)), DType::F32)
+}
+
 /// The element that step `id` reads, if it is sure to exist.
 fn plain_read<'s>(stage: &'s Stage, formula: &Formula, id: StepId) -> Option<&'s Element> {
     let Step::Read(read) = formula.step(id) else { return None };
@@ -89,7 +117,7 @@ fn split(stage: &Stage) -> Option<(Element, Factor)> {
     let (Core::None, formula) = (&stage.core, &stage.value) else { return None };
     let read = |id| plain_read(stage, formula, id).cloned();
     let literal = |id| if let Step::Const(value) = formula.step(id) { Some(value.to_f64()) } else { None };
-    let scale = |scale: f64| (1.0 / MAX_SCALE..=MAX_SCALE).contains(&scale.abs()).then_some(Factor::Scale(scale));
+    let scale = |scale: f64| is_modest(scale).then_some(Factor::Scale(scale));
     let (result, drops_nan) = match *formula.step(formula.result()) {
         Step::Select(test, zero, x) if literal(zero) == Some(0.0) => {
             let Step::Unary(Unary::Not, test) = *formula.step(test) else { return None };
@@ -135,8 +163,6 @@ fn is_row_total<'p>(
 /// Multiplies the core's result by `factors`, ahead of the stage's epilogue.
 fn apply(stage: &mut Stage, factors: impl Iterator<Item = Factor>) {
     let (mut new, mut scale) = (Formula::default(), 1.0);
-    let number =
-        |formula: &mut Formula, value| formula.push(Step::Const(Scalar::from_f64(DType::F32, value)), DType::F32);
     let mut sum = new.push(Step::Operand(0), DType::F32);
     for factor in factors {
         let (total, drops_nan) = match factor {

@@ -70,7 +70,28 @@ fn move_to_scratch(plan: &mut Plan, kernels: &[Kernel]) {
                 shared.shrink(&mut plan[id], &axes);
             }
         }
+        kernel.stages.clone().for_each(|number| work_in_place(plan, kernel, number));
     }
+}
+
+/// Lets an elementwise stage overwrite scratch memory that it is the last to read, which leaves more of the cache free.
+fn work_in_place(plan: &mut Plan, kernel: &Kernel, number: usize) {
+    let (stage, later) = (&plan.stages[number], &plan.stages[number + 1..kernel.stages.end]);
+    let (store, new) = (&stage.store, &plan[stage.store.buffer]);
+    let is_spent = |&id: &BufferId| {
+        let old = &plan[id];
+        matches!(old.place, Place::Scratch)
+            && (old.dtype, &old.shape, &old.strides, old.blocked_axis)
+                == (new.dtype, &new.shape, &new.strides, new.blocked_axis)
+            && stage.reads().all(|read| read.buffer != id || read.index == store.index)
+            && later.iter().flat_map(touched).all(|element| element.buffer != id)
+    };
+    let writers = plan.stages[kernel.stages.clone()].iter().filter(|other| other.store.buffer == store.buffer);
+    let is_plain = matches!((&stage.core, &new.place), (Core::None, Place::Scratch)) && writers.count() == 1;
+    let Some(old) = stage.reads().map(|read| read.buffer).find(is_spent).filter(|_| is_plain) else { return };
+    let new = store.buffer;
+    let elements = plan.stages[number..kernel.stages.end].iter_mut().flat_map(Stage::elements_mut);
+    elements.filter(|element| element.buffer == new).for_each(|element| element.buffer = old);
 }
 
 impl Kernel {

@@ -15,6 +15,7 @@ mod product;
 mod prologue;
 mod shared;
 mod strassen;
+mod unpacked;
 mod winograd;
 
 pub use filtering::Transform;
@@ -22,6 +23,7 @@ pub use group::Kernel;
 pub use memory::{assign_slots, keep_greatest};
 pub use product::{PANEL, Product, odd_lines};
 pub use shared::SharedLoops;
+pub use unpacked::Unpacked;
 pub use winograd::{Slide, Winograd};
 
 use std::rc::Rc;
@@ -33,9 +35,10 @@ use crate::{Options, Target, Weight};
 
 /// Plans `graph`, and the blocks inside it.
 pub fn make(graph: &Graph, target: &Target, options: &Options) -> Plan {
-    let mut plan = fuse::fuse(graph);
+    let mut plan = Plan { is_strict: options.strict_math, ..fuse::fuse(graph) };
     if !options.strict_math {
         factor::move_factors(&mut plan);
+        plan.stages.iter_mut().for_each(factor::invert_divisors);
     }
     layout::lay_out(&mut plan, options);
     if !options.strict_math && !options.small {
@@ -57,6 +60,8 @@ pub struct Plan {
     pub buffers: Vec<Buffer>,
     pub stages: Vec<Stage>,
     pub kernels: Vec<Kernel>,
+    /// See [`Options::strict_math`].
+    pub is_strict: bool,
 }
 
 /// A position in [`Plan::buffers`].
@@ -282,8 +287,19 @@ impl Stage {
 
     /// Every element that the stage reads.
     pub fn reads(&self) -> impl Iterator<Item = &Element> {
-        let operands = if let Core::Product(product) = &self.core { vec![&product.lhs, &product.rhs] } else { vec![] };
-        operands.into_iter().chain(&self.loads)
+        let operands = self.product().map(|product| {
+            [&product.lhs, &product.rhs].into_iter().chain(product.unpacked.as_ref().map(|unpacked| &unpacked.rhs))
+        });
+        operands.into_iter().flatten().chain(&self.loads)
+    }
+
+    /// Every element that the stage reads or writes.
+    fn elements_mut(&mut self) -> impl Iterator<Item = &mut Element> {
+        let product = if let Core::Product(product) = &mut self.core { Some(&mut **product) } else { None };
+        let operands = product.map(|Product { lhs, rhs, unpacked, .. }| {
+            [lhs, rhs].into_iter().chain(unpacked.as_mut().map(|unpacked| &mut unpacked.rhs))
+        });
+        operands.into_iter().flatten().chain(&mut self.loads).chain([&mut self.store])
     }
 
     /// The arithmetic operations of the stage's plain formula. Of a product, only the sums and products count.

@@ -8,7 +8,7 @@ use wootz_graph::index::{axes, compose, volume};
 use wootz_graph::{Access, Atom, Binary, DType, Dim, Formula, Reduce, Step};
 
 use super::layout::{lay_out_weight, natural_order};
-use super::{BufferId, Core, Element, Place, Plan, Stage, View, Winograd, read_or_zero, strassen, typical};
+use super::{BufferId, Core, Element, Place, Plan, Stage, Unpacked, View, Winograd, read_or_zero, strassen, typical};
 use crate::Options;
 use crate::weight::Walk;
 
@@ -37,6 +37,8 @@ pub struct Product {
     pub winograd: Option<Winograd>,
     /// Whether Strassen's algorithm may be used when a sample has enough rows.
     pub may_halve: bool,
+    /// Present if the panels are packed at run time, and not when the rows are few.
+    pub unpacked: Option<Unpacked>,
 }
 
 impl Product {
@@ -77,13 +79,13 @@ pub(super) fn choose(plan: &mut Plan, stage: &mut Stage, options: &Options) {
     let moving = (0..stage.shape.len()).filter(|&var| var != column && stage.shape[var] != Dim::ONE);
     let (batch, rows) = moving.partition(|&var| rhs.1.index.iter().any(|position| position.has_var(var)));
     let rhs = rhs.0.at(&rhs.1.index, rhs.1.padded);
-    let mut product = Product { batch, rows, column, taps, lhs, rhs, winograd: None, may_halve: false };
+    let mut product = Product { batch, rows, column, taps, lhs, rhs, winograd: None, may_halve: false, unpacked: None };
     let panels = match walk_of_weight(plan, stage, &product) {
         Some(walk) => {
             product.may_halve = !options.strict_math && strassen::suits(plan, stage, &product, &walk);
             pack_weight(plan, stage, &product, walk)
         }
-        None => pack_at_run_time(plan, stage, &product),
+        None => pack_at_run_time(plan, stage, &mut product),
     };
     let position = |&var: &usize| Dim::var(var, stage.shape[var]).floor_div(sharers(stage, &product.rhs, var));
     let mut index: Vec<Dim> = product.batch.iter().map(position).collect();
@@ -214,7 +216,7 @@ fn sharers(stage: &Stage, rhs: &Element, var: usize) -> i64 {
     if positions().any(|position| position.substitute(&at).has_var(member)) { 1 } else { count }
 }
 
-fn pack_at_run_time(plan: &mut Plan, stage: &Stage, product: &Product) -> BufferId {
+fn pack_at_run_time(plan: &mut Plan, stage: &Stage, product: &mut Product) -> BufferId {
     let mut shape = panel_shape(stage, product, &stage.extents);
     for (extent, &var) in shape.iter_mut().zip(&product.batch) {
         *extent = extent.floor_div(sharers(stage, &product.rhs, var));
@@ -233,6 +235,11 @@ fn pack_at_run_time(plan: &mut Plan, stage: &Stage, product: &Product) -> Buffer
     guards.extend((!column.provably_within(columns)).then_some((column, columns)));
     let source = Element { buffer: rhs.buffer, index: compose(&rhs.index, &at), guards };
     lay_out_weight(plan, &source, &(0..shape.len()).collect::<Vec<_>>());
+    let sharers = product.batch.iter().map(|&var| sharers(stage, rhs, var)).product();
+    product.unpacked = Unpacked::new(plan, stage, product, sharers);
+    if let Some(unpacked) = &product.unpacked {
+        shape[panel] = shape[panel] * (Dim::ONE - unpacked.is_used);
+    }
     let buffer = add_panels(plan, product.batch.len(), &shape);
     plan.stages.push(Stage::copy(plan, &stage.origin, source, buffer));
     buffer

@@ -107,12 +107,10 @@ impl SharedLoops {
                 element.index[axis] = element.index[axis] - Dim::symbol(Self::position(last));
             }
         };
-        part.loads.iter_mut().chain([&mut part.store]).for_each(move_element);
+        part.elements_mut().for_each(move_element);
         part.value = with_dims(&stage.value, moved);
-        match &mut part.core {
-            Core::Reduce(_, term) => *term = with_dims(term, moved),
-            Core::Product(product) => [&mut product.lhs, &mut product.rhs].into_iter().for_each(move_element),
-            _ => {}
+        if let Core::Reduce(_, term) = &mut part.core {
+            *term = with_dims(term, moved);
         }
         part
     }

@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use wootz::{Argument, Execution};
-use wootz_graph::{Builder, DType, Dim, Expr, Reduce, Scalar, ValueId, optimize};
+use wootz_graph::{Builder, DType, Dim, Expr, Reduce, Scalar, Tensor, ValueId, optimize};
 use wootz_kernel::{Options, Target, lower};
 
 use crate::harness::{Random, Tolerance, check, check_on, load, targets};
@@ -49,7 +49,7 @@ fn attention_is_one_kernel_after_its_operands_are_packed() {
         let y = attention(&mut b, drops_nan);
         b.output("y", y);
         let graph = b.finish();
-        let sizes = [[0, 3, 3], [1, 0, 3], [1, 3, 0], [2, 1, 37], [1, 7, 4], [2, 17, 17], [1, 139, 70]];
+        let sizes = [[0, 3, 3], [1, 0, 3], [1, 3, 0], [2, 1, 37], [1, 3, 70], [1, 7, 4], [2, 17, 17], [1, 139, 70]];
         let (runs, options) =
             (sizes.map(|sizes| random.inputs(&graph, &sizes)), Options { strict_math, ..Options::default() });
         let kernels = check_on(&targets(), &graph, &options, &runs, Tolerance::Overall(1e-5));
@@ -89,6 +89,20 @@ fn a_divisor_that_is_not_the_rows_total_stays_with_its_operand() {
     let weights = b.map([terms, total], |[term, total]| term / total).unwrap();
     let y = matmul(&mut b, weights, v);
     check(b, &[y], &[&[0], &[5], &[70]], &mut Random(2));
+}
+
+#[test]
+fn the_quicker_exponential_is_accurate_down_to_where_it_gives_zero() {
+    let mut b = Builder::default();
+    let length = b.symbol("length");
+    let x = b.input("x", DType::F32, &[length]).unwrap();
+    let y = b.map([x], |[x]| x.exp()).unwrap();
+    b.output("y", y);
+    let edges = [f64::NEG_INFINITY, -3e38, -110.0, 0.0, 88.72, 88.73, 3e38, f64::INFINITY, f64::NAN];
+    let values: Vec<f64> = (-86_900..89_500).step_by(7).map(|x| f64::from(x) / 1e3).chain(edges).collect();
+    let x =
+        Tensor::from_scalars(DType::F32, vec![values.len()], values.iter().map(|&x| Scalar::from_f64(DType::F32, x)));
+    check_on(&targets(), &b.finish(), &Options::default(), &[vec![x.unwrap()]], Tolerance::Each(6e-7));
 }
 
 #[test]
