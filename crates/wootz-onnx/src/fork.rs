@@ -2,10 +2,12 @@
 //!
 //! The nodes that follow are tried with each outcome. If the ranks come to agree, the nodes up to there move into
 //! the branches. If instead one outcome leads to a node that cannot be built, a run with that outcome fails.
+//! So does a run with an outcome that only an empty tensor has, if nothing else will do.
 
 use std::collections::HashMap;
 
-use wootz_graph::{Builder, DType, Dim, Error, ValueId};
+use wootz_graph::Step::{Binary as Apply, Operand};
+use wootz_graph::{Binary, Builder, DType, Dim, Error, Op, Result, ValueId};
 
 use crate::carry;
 use crate::order::Step;
@@ -15,7 +17,7 @@ use crate::value::{Value, truth};
 /// How many more such Ifs a trial may have to get past, one within the trial of another.
 pub const MAX_DEPTH: usize = 3;
 
-/// Builds the first of `steps`, which has failed, and perhaps more. Returns how many, or `None` if the failure stands.
+/// Builds the first of `steps`, which has met `failure`, and perhaps more. Returns how many, unless the failure stands.
 /// `outputs` are needed after the last step.
 pub fn build<'a>(
     scope: &mut Scope<'a>,
@@ -23,26 +25,27 @@ pub fn build<'a>(
     steps: &[&Step<'a>],
     outputs: &[&'a str],
     max_depth: usize,
-) -> Option<usize> {
-    let name = &steps[0].node.input.first().filter(|_| is_if(steps[0]))?[..];
-    let condition = scope.binding(b, name, "").ok()??.as_tensor().filter(|&x| b.as_constant(x).is_none())?;
+    failure: Error,
+) -> Result<usize> {
+    let Some(name) = steps[0].node.input.first().filter(|_| is_if(steps[0])) else { return Err(failure) };
+    let condition = scope.binding(b, name, "").ok().flatten().and_then(|value| value.as_tensor());
+    let Some(condition) = condition.filter(|&x| b.as_constant(x).is_none()) else { return Err(failure) };
     let fork = Fork { name, condition, steps, outputs };
-    for depth in 0..max_depth {
-        let trials = [true, false].map(|taken| b.probe(|b| fork.trial(scope, b, taken, depth)));
-        let shorter = usize::from(trials[1].built < trials[0].built);
-        let built = trials[shorter].built;
-        if built == 0 {
-            return None;
-        }
-        if let Some(count) = fork.reunion(&trials, built) {
-            return fork.both(scope, b, count).then_some(count);
-        }
-        if depth + 1 == max_depth || !is_if(steps.get(built)?) {
-            let failure = trials[shorter].failure.clone().filter(|_| trials[1 - shorter].built > built)?;
-            return fork.only(scope, b, shorter == 1, failure).then_some(1);
-        }
-    }
-    None
+    let usual =
+        |scope: &mut _, b: &mut _| holds_unless_empty(b, condition) && fork.only(scope, b, true, failure.clone());
+    fork.explore(scope, b, max_depth).or_else(|| usual(scope, b).then_some(1)).ok_or(failure)
+}
+
+/// Whether `condition` equates sizes that differ only if some size is 0, as `min(n, 1)` and 1 do.
+fn holds_unless_empty(b: &Builder, condition: ValueId) -> bool {
+    let node = &b.graph()[condition];
+    let Op::Map(formula) = &node.op else { return false };
+    let [(Operand(first), _), (Operand(second), _), (Apply(Binary::Equal, ..), _)] = *formula.steps() else {
+        return false;
+    };
+    let [first, second] = [first, second].map(|operand| b.as_dims(node.operands[operand]));
+    let (Some(&[first]), Some(&[second])) = (first.as_deref(), second.as_deref()) else { return false };
+    (first - second).substitute_symbols(&|id| Dim::symbol(id) + 1) == Dim::ZERO
 }
 
 fn is_if(step: &Step) -> bool {
@@ -77,6 +80,26 @@ struct Outline {
 }
 
 impl<'a> Fork<'a, '_> {
+    /// Tries both outcomes, and builds what they allow. Returns how many steps that is.
+    fn explore(&self, scope: &mut Scope<'a>, b: &mut Builder, max_depth: usize) -> Option<usize> {
+        for depth in 0..max_depth {
+            let trials = [true, false].map(|taken| b.probe(|b| self.trial(scope, b, taken, depth)));
+            let shorter = usize::from(trials[1].built < trials[0].built);
+            let built = trials[shorter].built;
+            if built == 0 {
+                return None;
+            }
+            if let Some(count) = self.reunion(&trials, built) {
+                return self.both(scope, b, count).then_some(count);
+            }
+            if depth + 1 == max_depth || !is_if(self.steps.get(built)?) {
+                let failure = trials[shorter].failure.clone().filter(|_| trials[1 - shorter].built > built)?;
+                return self.only(scope, b, shorter == 1, failure).then_some(1);
+            }
+        }
+        None
+    }
+
     fn assume(&self, scope: &mut Scope<'a>, b: &mut Builder, taken: bool) {
         let known = truth(b, taken);
         let known = b.reshape(known, &vec![Dim::ONE; b.rank(self.condition)]).unwrap_or(known);

@@ -177,7 +177,7 @@ impl<'a> Scope<'a> {
         let earlier = failures.borrow().len();
         let added = self.add(b, steps[0]);
         let own = failures.borrow().len();
-        let built = added.map(|()| 1).or_else(|failure| fork::build(self, b, steps, outputs, forks).ok_or(failure));
+        let built = added.map(|()| 1).or_else(|failure| fork::build(self, b, steps, outputs, forks, failure));
         // After a success, what failed in a nested graph was not needed.
         failures.borrow_mut().truncate(if built.is_ok() { earlier } else { own });
         built
@@ -223,6 +223,7 @@ impl<'a> Scope<'a> {
         node.refuse_leftovers(results.len())?;
         for (name, value) in proto.output.iter().zip(results).filter(|(name, _)| !name.is_empty()) {
             tensor::check_rank(value.as_tensor().map_or(0, |x| b.rank(x))).map_err(|why| node.error(why))?;
+            let value = value.as_tensor().map_or(Ok(value), |x| b.with_short_sizes(x).map(Value::Tensor))?;
             if self.weights.contains_key(&name[..]) || self.values.insert(name, Ok(Some(value))).is_some() {
                 return Err(node.error(format!("its output {name:?} is already defined")));
             }

@@ -10,6 +10,8 @@ use crate::{DType, Dim, FAR, Op, Reduce, Result, Symbol, ValueId};
 
 /// How many nodes an element is followed back through.
 const MAX_TRACE: usize = 64;
+/// The most atoms in a size that is worth reasoning about. Each layer can multiply their number.
+pub(super) const MAX_SIZE_LENGTH: u32 = 256;
 
 impl Builder {
     /// The elements of the small integer tensor `x`. Those from data saturate at [`FAR`], either way.
@@ -41,9 +43,22 @@ impl Builder {
     /// One symbol for `size` if it depends on data, which keeps a long formula out of every later shape and index.
     /// The caller guarantees that it is not negative.
     pub fn abbreviate(&mut self, size: Dim) -> Result<Dim> {
-        if size.is_plain() || !self.depends_on_data(size) {
-            return Ok(size);
+        if size.is_plain() || !self.depends_on_data(size) { Ok(size) } else { self.symbol_for(size) }
+    }
+
+    /// `x`, with one symbol for each size whose formula has grown long. What was provable about it is then checked.
+    pub fn with_short_sizes(&mut self, x: ValueId) -> Result<ValueId> {
+        let mut shape = self.shape(x);
+        if shape.iter().all(|size| size.length() <= MAX_SIZE_LENGTH) {
+            return Ok(x);
         }
+        for size in shape.iter_mut().filter(|size| size.length() > MAX_SIZE_LENGTH) {
+            *size = self.symbol_for(*size)?;
+        }
+        self.view(x, &shape, <[Dim]>::to_vec)
+    }
+
+    fn symbol_for(&mut self, size: Dim) -> Result<Dim> {
         if let Some(&symbol) = self.facts.abbreviations.get(&size) {
             return Ok(symbol);
         }

@@ -10,6 +10,11 @@ impl Builder {
         Ok(if b.as_fixed().is_some() || a.is_capped_form_of(b) { b } else { a })
     }
 
+    /// Whether `a <= b` in every run that passes the checks so far. It knows that no tensor has a negative size.
+    pub fn is_at_most(&self, a: Dim, b: Dim) -> bool {
+        self.facts.sizes.proves_le(a, b)
+    }
+
     /// Requires `value >= least`. `what` says what fails otherwise.
     pub fn require_at_least(&mut self, value: Dim, least: Dim, what: &str) -> Result<()> {
         if least.provably_le(value) {

@@ -5,6 +5,7 @@
 
 use std::collections::HashMap;
 
+use super::measure::MAX_SIZE_LENGTH;
 use crate::interpret::arithmetic::{binary, truth, unary};
 use crate::interpret::checked_index;
 use crate::{Binary, DType, Dim, Formula, Index, Node, Op, Reduce, Result, Scalar, Step, StepId, Unary};
@@ -44,12 +45,13 @@ pub(super) struct Sizes {
 
 impl Sizes {
     pub(super) fn record(&mut self, size: Dim) {
+        let size = size.in_lowest_terms();
         let least = self.least_constant.entry(size - size.constant_term()).or_insert(i64::MAX);
         *least = size.constant_term().min(*least);
     }
 
-    fn proves_le(&self, a: Dim, b: Dim) -> bool {
-        let slack = b - a;
+    pub(super) fn proves_le(&self, a: Dim, b: Dim) -> bool {
+        let slack = (b - a).in_lowest_terms();
         let least = self.least_constant.get(&(slack - slack.constant_term()));
         a.provably_le(b) || least.is_some_and(|&least| least <= slack.constant_term())
     }
@@ -239,7 +241,7 @@ impl<'a> Evaluator<'a> {
         Some(quotient * if is_exact { Dim::ONE } else { b.min(1) } * (a_sign * b_sign))
     }
 
-    /// The result of arithmetic that wraps, unless its coefficients make wrapping likely.
+    /// The result of arithmetic that wraps, unless its coefficients make wrapping likely or its formula is long.
     fn computed(&mut self, value: Dim, dtype: DType) -> Option<Element> {
         let limit = match dtype {
             DType::I32 => 1 << 24,
@@ -247,7 +249,7 @@ impl<'a> Evaluator<'a> {
             _ => return None,
         };
         if value.as_fixed().is_none() {
-            if !value.has_coefficients_within(limit) {
+            if !value.has_coefficients_within(limit) || value.length() > 4 * MAX_SIZE_LENGTH {
                 return None;
             }
             self.narrowed.extend((dtype == DType::I32).then_some(value));

@@ -83,6 +83,15 @@ impl Dim {
         Dim::ZERO.is_below(self, 0, DEPTH) && self.is_below(extent, 1, DEPTH)
     }
 
+    /// The value over the greatest factor of its coefficients, rounded down. It is negative exactly if the value is.
+    pub(crate) fn in_lowest_terms(self) -> Dim {
+        let common = self.terms().iter().fold(0, |common, term| gcd(common, term.coefficient.unsigned_abs()));
+        match i64::try_from(common) {
+            Ok(by @ 2..) => Dim::from_terms(self.all_terms().map(|(factors, scale)| (factors, scale.div_euclid(by)))),
+            _ => self,
+        }
+    }
+
     /// `other - self`, as its terms and its constant. The constant is wide, as models use the limits
     /// of i64 to mean "no limit".
     fn slack_to(self, other: Dim) -> (Dim, i128) {

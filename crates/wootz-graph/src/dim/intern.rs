@@ -20,6 +20,7 @@ struct Entry {
     range: Range,
     /// The magnitude of the largest number at any depth.
     largest: u64,
+    length: u32,
 }
 
 /// The sorted, non-empty terms of a polynomial.
@@ -57,10 +58,13 @@ impl Terms {
             _ => atom.parts(),
         });
         let coefficients = list.iter().map(|term| term.coefficient.unsigned_abs());
+        let inner = list.iter().flat_map(|term| &term.factors).map(|atom| atom.parts().into_iter().flatten());
+        let length =
+            inner.map(|parts| parts.map(Dim::length).fold(1, u32::saturating_add)).fold(0, u32::saturating_add);
         let largest = parts.flatten().map(Dim::largest_number).chain(coefficients).fold(0, u64::max);
         let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(&list);
-        let terms =
-            Terms(Box::leak(Box::new(Entry { range: Range::of_terms(&list), list, hash, vars, symbols, largest })));
+        let entry = Entry { range: Range::of_terms(&list), list, hash, vars, symbols, largest, length };
+        let terms = Terms(Box::leak(Box::new(entry)));
         table.insert(terms.list(), terms);
         Some(terms)
     }
@@ -83,6 +87,11 @@ impl Terms {
 }
 
 impl Dim {
+    /// How many atoms its text would have, at any depth.
+    pub(crate) fn length(self) -> u32 {
+        self.terms.map_or(0, |terms| terms.0.length)
+    }
+
     /// The magnitude of the largest coefficient or constant at any depth.
     pub(super) fn largest_number(self) -> u64 {
         self.terms.map_or(0, |terms| terms.0.largest).max(self.constant.unsigned_abs())

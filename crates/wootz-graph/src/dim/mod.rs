@@ -186,7 +186,7 @@ impl Dim {
             if let Some(&result) = seen.get(&dim) {
                 return result;
             }
-            let mut result = Dim::fixed(dim.constant);
+            let mut products = vec![Dim::fixed(dim.constant)];
             for term in dim.terms() {
                 let mut product = Dim::fixed(term.coefficient);
                 for &atom in &term.factors {
@@ -201,8 +201,9 @@ impl Dim {
                     };
                     product = product * factor;
                 }
-                result = result + product;
+                products.push(product);
             }
+            let result = products.into_iter().sum();
             seen.insert(dim, result);
             result
         }

@@ -121,7 +121,11 @@ impl<T: Into<Dim>> Mul<T> for Dim {
 
 impl Sum for Dim {
     fn sum<I: Iterator<Item = Dim>>(dims: I) -> Dim {
-        dims.fold(Dim::ZERO, Add::add)
+        let dims: Vec<Dim> = dims.collect();
+        // Adding one by one would intern every partial sum, which takes quadratic time and memory.
+        let terms = dims.iter().flat_map(|dim| dim.all_terms()).map(|(factors, scale)| (factors, scale.into()));
+        let at_once = if dims.len() > 4 { Dim::collect(terms) } else { None };
+        at_once.unwrap_or_else(|| dims.into_iter().fold(Dim::ZERO, Add::add))
     }
 }
 

@@ -87,8 +87,18 @@ pub fn only_element(b: &Builder, x: ValueId) -> Option<Scalar> {
 }
 
 /// `position` along an axis of `size`, counted from the end if it is negative.
-pub fn from_end(position: Dim, size: Dim) -> Dim {
-    position - size * position.max(-1).min(0)
+pub fn from_end(b: &Builder, position: Dim, size: Dim) -> Dim {
+    position - size * lesser(b, greater(b, position, Dim::fixed(-1)), Dim::ZERO)
+}
+
+/// The lesser of two sizes or positions, with no `min` where the sizes of earlier tensors settle which it is.
+pub fn lesser(b: &Builder, x: Dim, y: Dim) -> Dim {
+    [(x, y), (y, x)].into_iter().find(|&(low, high)| b.is_at_most(low, high)).map_or_else(|| x.min(y), |(low, _)| low)
+}
+
+/// As [`lesser`], for the greater.
+pub fn greater(b: &Builder, x: Dim, y: Dim) -> Dim {
+    [(x, y), (y, x)].into_iter().find(|&(low, high)| b.is_at_most(low, high)).map_or_else(|| x.max(y), |(_, high)| high)
 }
 
 /// Whether each position lies within its axis.
@@ -111,7 +121,7 @@ pub fn step_count(b: &mut Builder, distance: Dim, step: Dim) -> Result<Dim> {
     let direction = direction(step);
     let length = if direction.as_fixed().is_some() { step * direction } else { step.max(-step) };
     b.require_at_least(length, Dim::ONE, "cannot move by a step of that length")?;
-    Ok(((distance * direction).max(0) - 1).floor_div(length) + 1)
+    Ok((greater(b, distance * direction, Dim::ZERO) - 1).floor_div(length) + 1)
 }
 
 /// 1 if `step` goes up, and -1 if it goes down.

@@ -23,7 +23,8 @@ pub fn gather(b: &mut Builder, node: &Node) -> Result<ValueId> {
         let what = format!("axis {axis} of {} is too short for index {}", b.type_text(x), b.graph().dim_text(only));
         let only = moderate(b, only, "an index")?;
         b.require_at_least(source[axis], (only + 1).max(-only), &what)?;
-        return b.view(x, &shape, |at| [&at[..axis], &[from_end(only, source[axis])], &at[rest..]].concat());
+        let position = from_end(b, only, source[axis]);
+        return b.view(x, &shape, |at| [&at[..axis], &[position], &at[rest..]].concat());
     }
     let indices = b.checked_index(indices, source[axis])?;
     take(b, x, axis, indices)

@@ -30,7 +30,7 @@ fn position(b: &mut Builder, node: &Node, input: usize, count: Dim, spare: i64) 
     let what = "the sequence has too few items for the position";
     b.require_at_least(count + spare, Dim::ONE, what)?;
     b.require_at_least(count, (given + 1 - spare).max(-given), what)?;
-    Ok(from_end(given, count))
+    Ok(from_end(b, given, count))
 }
 
 pub fn empty(_: &mut Builder, node: &Node) -> Result<Vec<Value>> {

@@ -2,7 +2,7 @@
 
 use wootz_graph::{Builder, Dim, FAR, Result, ValueId};
 
-use super::common::{direction, from_end, moderate, step_count};
+use super::common::{direction, from_end, greater, lesser, moderate, step_count};
 use super::lists;
 use crate::node::Node;
 
@@ -29,11 +29,12 @@ pub fn slice(b: &mut Builder, node: &Node) -> Result<ValueId> {
     for (k, axis) in axes.into_iter().enumerate() {
         let size = shape[axis];
         let step = moderate(b, steps[k].as_fixed().map_or(steps[k], |step| step.clamp(-FAR, FAR).into()), "a step")?;
-        let (start, end) = (bound(b, starts[k], size)?.max(0), bound(b, ends[k], size)?);
+        let (start, end) = (bound(b, starts[k], size)?, bound(b, ends[k], size)?);
+        let start = greater(b, start, Dim::ZERO);
         // The specification's other clamps only ever apply to a slice that is empty without them.
         let (start, end) = match direction(step).as_fixed() {
-            Some(1) => (start, end.min(size)),
-            Some(_) => (start.min(size - 1), end.max(-1)),
+            Some(1) => (start, lesser(b, end, size)),
+            Some(_) => (lesser(b, start, size - 1), greater(b, end, Dim::fixed(-1))),
             None => (start.min(size + direction(step).min(0)), end.min(size).max(-1)),
         };
         let count = step_count(b, end - start, step)?;
@@ -45,10 +46,10 @@ pub fn slice(b: &mut Builder, node: &Node) -> Result<ValueId> {
 /// A start or an end as a position along an axis of `size`, not yet clamped.
 fn bound(b: &mut Builder, bound: Dim, size: Dim) -> Result<Dim> {
     let Some(fixed) = bound.as_fixed().map(|fixed| fixed.clamp(-FAR, FAR)) else {
-        return Ok(from_end(moderate(b, bound, "a bound")?, size));
+        return Ok(from_end(b, moderate(b, bound, "a bound")?, size));
     };
     if fixed.abs() < NO_BOUND || size.as_fixed().is_some() {
-        return Ok(from_end(fixed.into(), size));
+        return Ok(from_end(b, fixed.into(), size));
     }
     // A check keeps `min(size, 2147483647)` out of every later shape.
     if fixed.abs() < FAR {

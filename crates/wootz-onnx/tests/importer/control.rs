@@ -88,6 +88,15 @@ fn a_rank_that_depends_on_a_size_needs_the_size_if_it_reaches_an_output() {
 }
 
 #[test]
+fn a_rank_that_only_an_empty_tensor_would_give_fails_that_run() {
+    let model = Model::new(17).input("x", F32, "n, m").weight("from", &list(&[-1])).weight("to", &list(&[i64::MAX]));
+    let model = model.weight("along", &list(&[1])).node("Slice", "x, from, to, along", "last", []);
+    let model = squeeze(model, "last", 1, "s").output("s");
+    assert_eq!(outcome(&model, &[counting(&[2, 3])]), "f32[2] 2 5");
+    assert!(outcome(&model, &[counting(&[2, 0])]).contains("cannot squeeze axis 1"));
+}
+
+#[test]
 fn ranks_may_differ_until_later_nodes_make_them_agree() {
     let model = squeezed("n, m").node("Shape", "s", "shape", []).node("Size", "shape", "rank", []);
     let model = model.weight("last", &list(&[-1])).node("ReduceSum", "s, last", "sums", []);
