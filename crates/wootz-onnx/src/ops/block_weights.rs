@@ -2,7 +2,7 @@
 //!
 //! Invariant: the codes stay packed in the library, and are decoded when the model runs.
 
-use wootz_graph::{Builder, DType, Dim, Expr, Position, Result, Scalar, ValueId};
+use wootz_graph::{Builder, DType, Dim, Expr, Position, Result, Scalar, Tensor, ValueId};
 
 use super::common::{broadcast_to, same_type, shape_of_rank, working_type};
 use super::matmul::product;
@@ -62,6 +62,56 @@ pub fn matmul_n_bits(b: &mut Builder, node: &Node) -> Result<ValueId> {
         let bias = broadcast_to(b, bias, &b.shape(y))?;
         y = b.map([y, bias], |[y, bias]| y + bias.cast(wide))?;
     }
+    b.cast(y, dtype)
+}
+
+/// The magnitudes of bitsandbytes' 4-bit floats, whose highest bit is a sign.
+const FP4: [f64; 8] = [0.0, 1.0 / 192.0, 2.0 / 3.0, 1.0, 1.0 / 3.0, 0.5, 1.0 / 6.0, 0.25];
+/// Its quantiles of the normal distribution.
+const NF4: [f64; 16] = [
+    -1.0,
+    -0.6961928,
+    -0.52507305,
+    -0.3949175,
+    -0.28444138,
+    -0.18477343,
+    -0.091050036,
+    0.0,
+    0.0795803,
+    0.1609302,
+    0.2461123,
+    0.33791524,
+    0.44070983,
+    0.562617,
+    0.72295684,
+    1.0,
+];
+
+/// The codes are one stream, high half of a byte first, so a block may hold parts of two columns.
+pub fn matmul_bnb4(b: &mut Builder, node: &Node) -> Result<ValueId> {
+    let [x, codes, scales] = node.inputs()?;
+    let (depth, columns) = (Dim::fixed(size(node, "K", 0, None)?), Dim::fixed(size(node, "N", 0, None)?));
+    let (block, dtype) = (size(node, "block_size", 16, None)?, same_type(b, x, [scales])?);
+    if b.dtype(codes) != DType::U8 || !node.flag_or("transB", true)? {
+        return Err(node.error("the weights must be u8, and transposed"));
+    }
+    node.ignore("training_mode");
+    let levels = match node.int("quant_type")?.ok_or_else(|| node.missing("quant_type"))? {
+        0 => [FP4, FP4.map(|level| -level)].concat(),
+        1 => NF4.into(),
+        other => return Err(node.error(format!("attribute \"quant_type\" must be 0 or 1, but it is {other}"))),
+    };
+    let (wide, count) = (working_type(dtype), depth * columns);
+    let levels = Tensor::from_scalars(wide, vec![16], levels.into_iter().map(|level| Scalar::from_f64(wide, level)))?;
+    let (levels, codes) = (b.constant(levels), b.reshape(codes, &[count.ceil_div(2)])?);
+    let scales = b.reshape(scales, &[count.ceil_div(block)])?;
+    let weights = b.indexed(&[depth, columns], |at| {
+        let number = at[1] * depth + at[0];
+        let byte = Expr::read(codes, [number.floor_div(2)]);
+        let code = code(|_| byte.clone(), 4, Dim::ONE - number.modulo(2)).cast(DType::I64);
+        Expr::read(levels, [code]) * Expr::read(scales, [number.floor_div(block)]).cast(wide)
+    })?;
+    let y = product(b, [x, weights], [false; 2])?;
     b.cast(y, dtype)
 }
 

@@ -38,7 +38,7 @@ image decoding and the `ai.onnx.ml` domain.
 - The element types are {types}.
   Those of fewer than 8 bits cannot be a model's inputs or outputs. There are no complex numbers.
 - A tensor has {MAX_RANK} axes at most. Its rank is fixed at compile time. Any of its dimensions may be dynamic, and may
-  depend on data.
+  depend on data. A size or position from data saturates at 2^56.
 - Input dimensions with the same name must be equal. One with no name (or `?`, `-1` or `None`) is independent, and is
   called `INPUT_dimAXIS`. Other shapes are inferred: `value_info` and the outputs' declared shapes are not used.
 - An input may be an optional tensor. A bool input then follows it in the signature, to say whether it is present.
@@ -60,7 +60,8 @@ image decoding and the `ai.onnx.ml` domain.
   runs that take it.
 - Branches may differ in rank, as they do where torch squeezes a dynamic axis, if later nodes of the same graph make the
   ranks agree. If later nodes can take only one rank, a run that gives the other fails. If the difference reaches an
-  output, the refusal names the `--dim` or `--const` that decides it.
+  output, the refusal names the `--dim` or `--const` that decides it, unless only an empty tensor gives the other rank:
+  then that run fails.
 - A sequence costs nothing at run time while its length and the positions used are known at compile time. Otherwise
   its items must have one rank. A loop appends to a sequence in place, unless it does so inside a branch.
 

@@ -1,4 +1,4 @@
-//! The activation functions of recurrent layers, which attributes name. Each passes NaN on.
+//! The activation functions that attributes name, in recurrent layers and FusedGemm. Each passes NaN on.
 
 use wootz_graph::{Expr, Result};
 
@@ -39,6 +39,20 @@ impl Activation {
     pub fn unclipped(self, x: Expr) -> Expr {
         (self.formula)(x, self.parameters[0], self.parameters[1])
     }
+}
+
+/// The function that the attribute `activation` names, with a parameter from each of two more.
+pub fn single_activation(node: &Node) -> Result<Activation> {
+    node.claim("activation").ok_or_else(|| node.missing("activation"))?;
+    // The operator ThresholdedRelu differs from a gate's at the threshold itself.
+    let rows = FUNCTIONS.iter().filter(|row| row.0 != "ThresholdedRelu");
+    let &(_, defaults, formula) = node.choice("activation", &rows.map(|row| (row.0, row)).collect::<Vec<_>>())?;
+    let parameter = |name, k: usize| node.float_or(name, defaults.get(k).copied().unwrap_or(0.0));
+    Ok(Activation {
+        formula,
+        parameters: [parameter("activation_alpha", 0)?, parameter("activation_beta", 1)?],
+        clip: None,
+    })
 }
 
 /// The `N` functions of each direction.

@@ -6,6 +6,7 @@
 use wootz_graph::{Access, Builder, DType, Dim, Expr, Position, Reduce, Result, ValueId, index};
 
 use super::common::{broadcast_to, same_type, shape_of_rank, sizes_of, widen, with_shape, working_type};
+use super::gates::single_activation;
 use crate::node::Node;
 
 pub fn matmul(b: &mut Builder, node: &Node) -> Result<ValueId> {
@@ -40,6 +41,12 @@ pub fn gemm(b: &mut Builder, node: &Node) -> Result<ValueId> {
         y = b.map([y, bias], |[y, bias]| y.cast(wide) + scaled(bias, beta))?;
     }
     b.cast(y, dtype)
+}
+
+pub fn fused_gemm(b: &mut Builder, node: &Node) -> Result<ValueId> {
+    let (activation, y) = (single_activation(node)?, gemm(b, node)?);
+    let dtype = b.dtype(y);
+    b.map([y], |[y]| activation.unclipped(y.cast(working_type(dtype))).cast(dtype))
 }
 
 pub fn fused_matmul(b: &mut Builder, node: &Node) -> Result<ValueId> {

@@ -61,6 +61,7 @@ mod table;
 mod unique;
 mod warp;
 mod window;
+mod withdrawn;
 
 use wootz_graph::{Builder, DType, Result, ValueId};
 

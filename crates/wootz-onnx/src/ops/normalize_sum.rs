@@ -4,6 +4,7 @@ use wootz_graph::{Builder, DType, Dim, Expr, Position, Reduce, Result, Scalar, V
 
 use super::common::{broadcast_to, same_type, shape_of_rank, sizes_of, widen, with_shape, working_type};
 use super::normalize::{Norm, Normalized};
+use super::quantize::Quantization;
 use crate::node::Node;
 
 pub fn skip_layer_normalization(b: &mut Builder, node: &Node) -> Result<Vec<ValueId>> {
@@ -35,12 +36,30 @@ fn normalize_residual(
 }
 
 pub fn embed_layer_normalization(b: &mut Builder, node: &Node) -> Result<Vec<ValueId>> {
-    let (words, gamma, beta) = (node.input(0)?, node.input(5)?, node.input(6)?);
+    embed(b, node, node.optional(8), |_, position| node.input(position))
+}
+
+/// Each of inputs 2 to 6 has a scale among inputs 8 to 12, and a zero point among the next five.
+pub fn quantized_embed_layer_normalization(b: &mut Builder, node: &Node) -> Result<Vec<ValueId>> {
+    embed(b, node, None, |b, position| {
+        let (scale, zero) = (node.input(position + 6)?, node.input(position + 11)?);
+        Quantization { scale: b.reshape(scale, &[])?, zero: b.reshape(zero, &[])? }.decode(b, node.input(position)?)
+    })
+}
+
+/// `weight` gives the floats of the input at a position.
+fn embed(
+    b: &mut Builder,
+    node: &Node,
+    positions: Option<ValueId>,
+    weight: impl Fn(&mut Builder, usize) -> Result<ValueId>,
+) -> Result<Vec<ValueId>> {
+    let (words, gamma, beta) = (node.input(0)?, weight(b, 5)?, weight(b, 6)?);
     let ([batch, length], [width]) = (sizes_of(b, words, "input_ids")?, sizes_of(b, gamma, "gamma")?);
-    let positions = node.optional(8).map_or_else(|| b.indexed(&[length], |at| at[0].into()), Ok)?;
-    let mut parts = vec![(words, node.input(2)?, "word_embedding"), (positions, node.input(3)?, "position_embedding")];
+    let positions = positions.map_or_else(|| b.indexed(&[length], |at| at[0].into()), Ok)?;
+    let mut parts = vec![(words, weight(b, 2)?, "word_embedding"), (positions, weight(b, 3)?, "position_embedding")];
     if let Some(segments) = node.optional(1) {
-        parts.push((segments, node.input(4)?, "segment_embedding"));
+        parts.push((segments, weight(b, 4)?, "segment_embedding"));
     }
     let dtype = same_type(b, gamma, parts.iter().map(|&(_, table, _)| table).chain([beta]))?;
     for (ids, table, name) in &mut parts {

@@ -147,7 +147,7 @@ pub fn qlinear_matmul(b: &mut Builder, node: &Node) -> Result<ValueId> {
 }
 
 /// The product of the numbers that `codes` stand for, plus `bias`, in f32.
-fn product_as_floats(
+pub fn product_as_floats(
     b: &mut Builder,
     codes: [ValueId; 2],
     scales: [ValueId; 2],

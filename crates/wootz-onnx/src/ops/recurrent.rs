@@ -5,7 +5,7 @@
 
 use wootz_graph::{Access, Builder, DType, Dim, Expr, Iteration, Reduce, Result, Scalar, ValueId};
 
-use super::common::{moderate, same_type, widen, working_type};
+use super::common::{moderate, same_type, widen, with_shape, working_type};
 use super::gates::{Activation, activations};
 use super::quantize::Quantization;
 use super::quantized_matmul::dynamic_product;
@@ -138,11 +138,11 @@ impl Weights {
         };
         let mut by_row = |parameter: ValueId| {
             let rank = b.rank(parameter).clamp(1, 2);
-            let parameter = with_shape(b, &format!("a scale or zero point of {name}"), parameter, &shape[..rank])?;
+            let parameter = with_shape(b, parameter, &shape[..rank], &format!("a scale or zero point of {name}"))?;
             b.view(parameter, &shape[..2], |at| at[..rank].into())
         };
         let quantization = Some(Quantization { scale: by_row(scale)?, zero: by_row(zero)? });
-        Ok(Weights { values: with_shape(b, name, values, &shape)?, quantization })
+        Ok(Weights { values: with_shape(b, values, &shape, name)?, quantization })
     }
 
     /// The last axis of `x` times each of `count` rows from `first` on.
@@ -325,26 +325,15 @@ impl Step<'_> {
 /// `value` in its working type. It must have the first input's type, and `shape`.
 fn operand(b: &mut Builder, node: &Node, name: &str, value: ValueId, shape: &[Dim]) -> Result<ValueId> {
     same_type(b, node.input(0)?, [value])?;
-    let value = with_shape(b, name, value, shape)?;
+    let value = with_shape(b, value, shape, name)?;
     widen(b, value)
-}
-
-fn with_shape(b: &mut Builder, name: &str, value: ValueId, shape: &[Dim]) -> Result<ValueId> {
-    let what = format!("{name} is {}, but must have shape {}", b.type_text(value), b.shape_text(shape));
-    if b.rank(value) != shape.len() {
-        return Err(b.error(what));
-    }
-    for (found, &needed) in b.shape(value).into_iter().zip(shape) {
-        b.require_equal(found, needed, &what)?;
-    }
-    b.view(value, shape, <[Dim]>::to_vec)
 }
 
 fn sequence_lengths(b: &mut Builder, lengths: ValueId, batch: Dim, steps: Dim) -> Result<ValueId> {
     if !b.dtype(lengths).is_integer() {
         return Err(b.error(format!("sequence_lens must hold integers, but it is {}", b.type_text(lengths))));
     }
-    let lengths = with_shape(b, "sequence_lens", lengths, &[batch])?;
+    let lengths = with_shape(b, lengths, &[batch], "sequence_lens")?;
     let lengths = b.cast(lengths, DType::I64)?;
     let extremes = [b.reduce(Reduce::Min, lengths, &[0])?, b.reduce(Reduce::Max, lengths, &[0])?];
     let extremes = b.concat(&extremes, 0)?;

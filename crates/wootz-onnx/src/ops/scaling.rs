@@ -80,7 +80,8 @@ impl Scaling {
             Transform::AlignCorners => is_single.select(0.0, &at * last / (length - 1.0)),
             Transform::Asymmetric => &at / &scale,
             Transform::Symmetric if self.is_stretched => centre - 0.5,
-            Transform::Symmetric => &size * 0.5 * (1.0 - length / (&scale * &size)) + centre - 0.5,
+            // Measured from the middle, so that the middle pixels of both images coincide exactly.
+            Transform::Symmetric => (&at - (length - 1.0) * 0.5) / &scale + last * 0.5,
             Transform::PixelCentre => centre,
             Transform::Crop => {
                 let [start, end] =

@@ -3,7 +3,7 @@
 use wootz_graph::index::volume;
 use wootz_graph::{Builder, DType, Dim, Expr, Position, Reduce, Result, Scalar, ValueId};
 
-use super::common::{replaced, same_type, shape_of_rank};
+use super::common::{replaced, same_type, shape_of_rank, with_shape};
 use super::gather::{element_positions, tuple_positions};
 use crate::node::Node;
 
@@ -68,23 +68,11 @@ fn offset(index: impl IntoIterator<Item = Expr>, shape: &[Dim]) -> Expr {
     index.into_iter().zip(shape).fold(Dim::ZERO.into(), |flat: Expr, (position, &size)| flat * size + position)
 }
 
-fn require_shape(b: &mut Builder, updates: ValueId, shape: &[Dim]) -> Result<ValueId> {
-    let what =
-        format!("the updates must have the shape {}, but they are {}", b.shape_text(shape), b.type_text(updates));
-    if b.rank(updates) != shape.len() {
-        return Err(b.error(what));
-    }
-    for (found, &size) in b.shape(updates).into_iter().zip(shape) {
-        b.require_equal(found, size, &what)?;
-    }
-    b.view(updates, shape, <[Dim]>::to_vec)
-}
-
 /// ScatterElements, and Scatter, its earlier name.
 pub fn elements(b: &mut Builder, node: &Node) -> Result<ValueId> {
     let [x, indices, updates] = node.inputs()?;
     let (shape, picks, axis) = (b.shape(x), b.shape(indices), node.axis_or(0, b.rank(x))?);
-    let (positions, updates) = (element_positions(b, x, axis, indices)?, require_shape(b, updates, &picks)?);
+    let (positions, updates) = (element_positions(b, x, axis, indices)?, with_shape(b, updates, &picks, "updates")?);
     if replaced(&picks, axis, shape[axis]) == shape {
         return apply(b, node, [x, positions, updates], axis);
     }
@@ -109,7 +97,7 @@ pub fn nd(b: &mut Builder, node: &Node) -> Result<ValueId> {
     let depth = (picks.len() + shape.len()).checked_sub(b.rank(updates)).filter(|&depth| depth <= shape.len());
     let (indexed, within) = shape.split_at(depth.ok_or_else(|| node.error(&what))?);
     b.require_equal(stated, Dim::fixed(indexed.len() as i64), &what)?;
-    let updates = require_shape(b, updates, &[&picks, within].concat())?;
+    let updates = with_shape(b, updates, &[&picks, within].concat(), "updates")?;
     let components = tuple_positions(b, indices, indexed)?;
     let rows = b.indexed(&picks, |at| offset(components.iter().map(|&k| Expr::read(k, at.to_vec())), indexed))?;
     let (count, width) = (volume(&picks), volume(within));
@@ -129,7 +117,7 @@ pub fn into_cache(b: &mut Builder, node: &Node) -> Result<ValueId> {
     }
     let (room, length) = (shape[axis], shape_of_rank(b, update, shape.len())?[axis]);
     let zero = Scalar::from_bits(same_type(b, cache, [update])?, 0);
-    let update = require_shape(b, update, &replaced(&shape, axis, length))?;
+    let update = with_shape(b, update, &replaced(&shape, axis, length), "update")?;
     b.require_at_least(room, length, "the cache is too short for the update")?;
     let is_circular = node.choice("mode", &[("linear", false), ("circular", true)])?;
     let mut starts = node.optional(2).map(|starts| b.reshape(starts, &shape[..1])).transpose()?;

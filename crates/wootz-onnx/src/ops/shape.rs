@@ -2,6 +2,7 @@
 
 use wootz_graph::{Builder, Dim, Result, ValueId, index};
 
+use super::common::lesser;
 use super::lists;
 use crate::node::Node;
 use crate::tensor::check_rank;
@@ -26,13 +27,15 @@ pub fn reshape(b: &mut Builder, node: &Node) -> Result<ValueId> {
     let is_open = |&axis: &usize| b.depends_on_data(shape[axis]) && !Dim::ZERO.provably_le(shape[axis]);
     let open: Vec<usize> = (0..shape.len()).filter(is_open).collect();
     if copies_zeros {
-        // A symbolic size is taken literally even when it is 0: the exporter computed it as a size.
         for (axis, size) in shape.iter_mut().enumerate().filter(|(_, size)| **size == Dim::ZERO) {
             *size = *source.get(axis).ok_or_else(|| node.error(format!("{what}: there is no axis {axis} to copy")))?;
         }
     }
     if b.as_dims(list).is_none() {
         settle_sizes(b, &source, &mut shape, &open, copies_zeros, &what)?;
+    }
+    if copies_zeros {
+        refuse_other_reading(b, &source, &shape, &what)?;
     }
     if let Some(free) = shape.iter().position(|&size| size == Dim::fixed(-1)) {
         shape[free] = Dim::ONE;
@@ -50,6 +53,24 @@ pub fn reshape(b: &mut Builder, node: &Node) -> Result<ValueId> {
         shape[free] = index::volume(&whole).floor_div(index::volume(&parts));
     }
     b.reshape(x, &shape)
+}
+
+/// A symbolic size is taken literally even when it is 0, as the exporter meant it and as later proofs need.
+/// The specification copies the input's size there, so a run fails if that would give another valid shape.
+fn refuse_other_reading(b: &mut Builder, source: &[Dim], shape: &[Dim], what: &str) -> Result<()> {
+    let copy = |(axis, &size): (usize, &Dim)| match source.get(axis) {
+        Some(&own) if own != size && size.as_fixed().is_none() => own * (Dim::ONE - lesser(b, size, Dim::ONE)),
+        _ => Dim::ZERO,
+    };
+    let copied: Vec<Dim> = shape.iter().enumerate().map(copy).collect();
+    let total: Dim = copied.iter().copied().sum();
+    if total == Dim::ZERO {
+        return Ok(());
+    }
+    // Only an empty input has a literal reading with a 0, and then the other needs a 0 or a -1 too.
+    let sizes = shape.iter().zip(copied).map(|(&size, copied)| size + copied);
+    let least = if shape.contains(&Dim::fixed(-1)) { Dim::ZERO } else { sizes.fold(Dim::ONE, Dim::min) };
+    b.require_at_least(least, total.min(1), &format!("{what}, as a size of 0 is ambiguous without \"allowzero\""))
 }
 
 /// Gives 0 and -1 their meanings in the `open` elements of a reshape's `shape`, which come from data.
@@ -100,8 +121,8 @@ pub fn flatten(b: &mut Builder, node: &Node) -> Result<ValueId> {
 pub fn squeeze(b: &mut Builder, node: &Node) -> Result<ValueId> {
     let x = node.input(0)?;
     let source = b.shape(x);
-    let axes =
-        node.moved_to_input(b, "axes", 13, 1)?.map(|axes| node.resolve_axes(b, &axes, source.len())).transpose()?;
+    let axes = node.moved_to_input(b, "axes", 13, 1)?.filter(|axes| node.opset >= 13 || !axes.is_empty());
+    let axes = axes.map(|axes| node.resolve_axes(b, &axes, source.len())).transpose()?;
     let mut kept = Vec::new();
     for (axis, &size) in source.iter().enumerate() {
         let is_dropped = match &axes {

@@ -160,16 +160,61 @@ fn range_follows_a_dynamic_size() {
 }
 
 #[test]
-fn shape_arithmetic_vanishes_and_serves_every_size() {
+fn shape_arithmetic_vanishes() {
     let model = Model::new(11).input("x", F32, "batch, sequence, 2").node("Shape", "x", "shape", []);
     let model = model.weight("one", &i64s(&[], &[1])).weight("free", &list(&[-1])).weight("two", &list(&[2]));
     let model = model.node("Gather", "shape, one", "size", []).node("Unsqueeze", "size", "sizes", [ints("axes", &[0])]);
     let model = model.node("Concat", "free, two, sizes", "target", [int("axis", 0)]);
     let graph = model.node("Reshape", "x, target", "y", []).output("y").import().unwrap();
-    assert_eq!(graph.checks, []);
+    assert_eq!(graph.type_text(&graph[graph.outputs[0].value].ty), "f32[batch, 2, sequence]");
     assert_eq!(run(&graph, &[counting(&[2, 1, 2])]), "f32[2, 2, 1] 0 1 2 3");
-    assert_eq!(run(&graph, &[counting(&[3, 0, 2])]), "f32[3, 2, 0]");
+    // The specification's answer is f32[0, 2, 2].
+    assert!(run(&graph, &[counting(&[3, 0, 2])]).contains("a size of 0 is ambiguous"));
     assert_eq!(run(&graph, &[counting(&[0, 3, 2])]), "f32[0, 2, 3]");
+}
+
+#[test]
+fn a_dynamic_size_of_zero_is_literal_where_no_other_reading_fits() {
+    let model = Model::new(13).input("x", F32, "a, b").input("like", F32, "c, d").node("Shape", "like", "shape", []);
+    let graph = model.node("Reshape", "x, shape", "y", []).output("y").import().unwrap();
+    let reshape = |from: [usize; 2], to: [usize; 2]| run(&graph, &[counting(&from), counting(&to)]);
+    assert_eq!(reshape([0, 3], [0, 5]), "f32[0, 5]");
+    assert_eq!(reshape([3, 0], [0, 5]), "f32[0, 5]");
+    assert!(reshape([3, 0], [0, 0]).contains("a size of 0 is ambiguous"));
+}
+
+#[test]
+fn an_empty_attribute_squeezes_every_axis_and_an_empty_input_none() {
+    assert_eq!(op("Squeeze", 11, [ints("axes", &[])]).on(counting(&[1, 2])).fixed(), "f32[2] 0 1");
+    assert_eq!(op("Squeeze", 13, []).on(counting(&[1, 2])).with(list(&[])).fixed(), "f32[1, 2] 0 1");
+}
+
+#[test]
+fn a_slice_knows_that_sizes_are_not_negative() {
+    let model = Model::new(17).input("x", F32, "n").weight("crop", &list(&[0, -1])).weight("one", &list(&[1]));
+    let model = model.node("Concat", "x, x", "twice", [int("axis", 0)]).node("Pad", "twice, crop", "odd", []);
+    let model = model.node("Shape", "x", "n", []).node("Sub", "n, one", "start", []).node("Shape", "odd", "end", []);
+    let graph = model.node("Slice", "odd, start, end", "y", []).output("y").import().unwrap();
+    assert_eq!(graph.type_text(&graph[graph.outputs[0].value].ty), "f32[n]");
+    assert_eq!(run(&graph, &[counting(&[3])]), "f32[3] 2 0 1");
+    assert!(run(&graph, &[counting(&[0])]).contains("cannot pad"));
+}
+
+#[test]
+fn sizes_stay_short_through_layers_that_each_double_their_formulas() {
+    let model = Model::new(17).input("x0", F32, "n").weight("zero", &list(&[0])).weight("end", &list(&[i64::MAX]));
+    let mut model = model.weight("three", &list(&[-3])).weight("two", &list(&[-2]));
+    let mut expected = vec![0, 1, 2, 3];
+    for layer in 0..30 {
+        let [x, tail, head] = ["x", "tail", "head"].map(|name| format!("{name}{layer}"));
+        model = model.node("Slice", &format!("{x}, three, end"), &tail, []);
+        model = model.node("Slice", &format!("{x}, zero, two"), &head, []);
+        model = model.node("Concat", &format!("{tail}, {head}"), &format!("x{}", layer + 1), [int("axis", 0)]);
+        expected = [&expected[expected.len() - 3..], &expected[..expected.len() - 2]].concat();
+    }
+    let graph = model.output("x30").import().unwrap();
+    assert!(graph.to_string().len() < 1 << 20);
+    assert_eq!(run(&graph, &[counting(&[4])]), show(&tensor(F32, &[expected.len()], expected)));
 }
 
 #[test]

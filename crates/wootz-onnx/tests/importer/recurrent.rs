@@ -108,6 +108,8 @@ fn activations_take_only_the_parameters_that_they_have() {
 #[test]
 fn operands_of_the_wrong_shape_are_named() {
     let gru = op("GRU", 14, []).on(column(&[1.0])).with(column(&[1.0; 3]));
-    assert!(gru.clone().with(column(&[1.0; 4])).fixed().contains("R is f32[1, 4, 1], but must have shape [1, 3, 1]"));
-    assert!(gru.with(column(&[1.0; 3])).on(counting(&[1, 3])).dynamic().contains("but must have shape [1, 6]"));
+    assert!(
+        gru.clone().with(column(&[1.0; 4])).fixed().contains("R must have the shape [1, 3, 1], but it is f32[1, 4, 1]")
+    );
+    assert!(gru.with(column(&[1.0; 3])).on(counting(&[1, 3])).dynamic().contains("must have the shape [1, 6]"));
 }

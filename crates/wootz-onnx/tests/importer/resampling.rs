@@ -21,6 +21,19 @@ fn resize_maps_coordinates_by_the_scale_and_not_by_the_rounded_size() {
 }
 
 #[test]
+fn a_symmetric_resize_keeps_the_middle_pixel_in_the_middle() {
+    for (size, scale) in (3..40).step_by(2).flat_map(|size| [0.6, 0.7, 1.1, 1.3, 1.7].map(|scale| (size, scale))) {
+        for rounding in ["floor", "ceil"] {
+            let how =
+                [string("coordinate_transformation_mode", "half_pixel_symmetric"), string("nearest_mode", rounding)];
+            let text = op("Resize", 19, how).on(counting(&[size])).omit().with(floats(&[scale])).fixed();
+            let pixels: Vec<&str> = text.split(' ').skip(1).collect();
+            assert!(pixels.len().is_multiple_of(2) || pixels[pixels.len() / 2] == (size / 2).to_string(), "{text}");
+        }
+    }
+}
+
+#[test]
 fn resize_rounds_sizes_and_positions_as_its_opset_says() {
     op("Resize", 13, []).on(counting(&[10])).omit().with(floats(&[0.7])).gives("f32[7] 0 2 3 4 6 7 9");
     op("Resize", 10, []).on(counting(&[5])).with(floats(&[0.75])).gives("f32[3] 0 2 3");

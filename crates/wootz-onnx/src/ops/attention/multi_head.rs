@@ -1,4 +1,4 @@
-//! Attention and MultiHeadAttention of `com.microsoft`, which differ in where their operands come from.
+//! Attention, QAttention and MultiHeadAttention of `com.microsoft`, which differ in where their operands come from.
 
 use wootz_graph::{Builder, DType, Dim, Expr, Result, Scalar, ValueId};
 
@@ -7,18 +7,49 @@ use super::product::{Attention, Place};
 use crate::node::Node;
 use crate::ops::common::{broadcast_to, moderate, same_type, sizes_of, widen, with_shape};
 use crate::ops::matmul::multiply;
+use crate::ops::quantized_matmul::product_as_floats;
+
+/// What says which keys are padding, and what is added to the scores.
+type Masks = [Option<ValueId>; 2];
 
 /// `Attention`, which projects its input to queries, keys and values itself.
 pub fn projected_attention(b: &mut Builder, node: &Node) -> Result<Vec<ValueId>> {
     let ([x, weights], bias, past) = (node.inputs()?, node.optional(2), node.optional(4));
     let dtype = same_type(b, x, [weights].into_iter().chain(bias).chain(past))?;
+    let (x, weights) = (widen(b, x)?, widen(b, weights)?);
+    let mut packed = multiply(b, x, weights)?;
+    if let Some(bias) = bias {
+        packed = add_bias(b, packed, bias)?;
+    }
+    let packed = b.cast(packed, dtype)?;
+    attend_packed(b, node, packed, past, [node.optional(3), node.optional(5)])
+}
+
+/// `QAttention`, in which only the projection is quantised.
+pub fn quantized_attention(b: &mut Builder, node: &Node) -> Result<Vec<ValueId>> {
+    let ([x, weights, bias, scale, weight_scale], past) = (node.inputs()?, node.optional(8));
+    same_type(b, bias, past)?;
+    let packed =
+        product_as_floats(b, [x, weights], [scale, weight_scale], [6, 7].map(|at| node.optional(at)), Some(bias))?;
+    let packed = b.cast(packed, b.dtype(bias))?;
+    attend_packed(b, node, packed, past, [node.optional(5), None])
+}
+
+/// Attends with the queries, keys and values that lie side by side in the tokens `packed`.
+fn attend_packed(
+    b: &mut Builder,
+    node: &Node,
+    packed: ValueId,
+    past: Option<ValueId>,
+    masks: Masks,
+) -> Result<Vec<ValueId>> {
     for name in ["do_rotary", "past_present_share_buffer"] {
         if node.flag_or(name, false)? {
             return Err(node.error(format!("attribute {name:?} is supported only as 0")));
         }
     }
     node.ignore("rotary_embedding_dim");
-    let ([_, width], count) = (sizes_of(b, weights, "weights")?, head_count(node, "num_heads")?);
+    let ([_, _, width], count) = (sizes_of(b, packed, "the projected input")?, head_count(node, "num_heads")?);
     let widths = match node.ints("qkv_hidden_sizes")? {
         None | Some([]) => [exact_quotient(b, width, 3.into(), "weights must have three equal parts")?; 3],
         Some(&[query @ 1..=i64::MAX, key @ 1..=i64::MAX, value @ 1..=i64::MAX]) => {
@@ -27,18 +58,12 @@ pub fn projected_attention(b: &mut Builder, node: &Node) -> Result<Vec<ValueId>>
         }
         Some(_) => return Err(node.error("attribute \"qkv_hidden_sizes\" must hold three positive sizes")),
     };
-    let (x, weights) = (widen(b, x)?, widen(b, weights)?);
-    let mut packed = multiply(b, x, weights)?;
-    if let Some(bias) = bias {
-        packed = add_bias(b, packed, bias)?;
-    }
-    let packed = b.cast(packed, dtype)?;
     let parts = unpack(b, packed, widths, "weights")?;
     let [query, key, value] = parts.map(|part| split_heads(b, part, count, "the projected input"));
 
     let past = past.map(|past| halves(b, past)).transpose()?;
     let ([key, value], earlier) = extend(b, past, [key?, value?])?;
-    let y = attend(b, node, [query?, key, value], earlier, node.optional(3))?;
+    let y = attend(b, node, [query?, key, value], earlier, masks)?;
     if !node.wants_output(1) {
         return Ok(vec![y]);
     }
@@ -60,7 +85,7 @@ pub fn multi_head_attention(b: &mut Builder, node: &Node) -> Result<Vec<ValueId>
         (None, Some(_)) => return Err(node.error("value cannot be given without key")),
     };
     let ([key, value], earlier) = extend(b, past(node, 6)?, [key, value])?;
-    Ok(vec![attend(b, node, [query, key, value], earlier, node.optional(4))?, key, value])
+    Ok(vec![attend(b, node, [query, key, value], earlier, [node.optional(4), node.optional(5)])?, key, value])
 }
 
 /// The heads of the three operands. A key and value that are heads already have had their bias.
@@ -111,10 +136,10 @@ fn add_bias(b: &mut Builder, tokens: ValueId, bias: ValueId) -> Result<ValueId> 
 }
 
 /// The result as tokens. `earlier` keys come before the first query's own.
-fn attend(b: &mut Builder, node: &Node, heads: [ValueId; 3], earlier: Dim, mask: Option<ValueId>) -> Result<ValueId> {
+fn attend(b: &mut Builder, node: &Node, heads: [ValueId; 3], earlier: Dim, [mask, bias]: Masks) -> Result<ValueId> {
     let (dtype, attention) = (b.dtype(heads[0]), Attention::new(b, heads, None)?);
     let mut scores = attention.scores(b, node.float("scale")?.filter(|&scale| scale != 0.0))?;
-    if let Some(bias) = node.optional(5) {
+    if let Some(bias) = bias {
         same_type(b, heads[0], [bias])?;
         let bias = attention.grouped(b, bias)?;
         scores = b.map([scores, bias], |[score, bias]| score + bias.cast(attention.wide))?;

@@ -2,7 +2,7 @@
 
 use wootz_graph::{Binary, Unary};
 
-use super::row;
+use super::{MICROSOFT, row};
 use crate::ops::Function::{Many, One};
 use crate::ops::Types::{Any, Bools, Floats, Integers, Numbers};
 use crate::ops::elementwise::{binary, swapped, unary, variadic};
@@ -22,7 +22,7 @@ pub const OPERATORS: &[Operator] = &[
     row("Atan", 7, Floats, One(|b, node| unary(b, node, Unary::Atan))),
     row("Atanh", 9, Floats, One(|b, node| unary(b, node, Unary::Atanh))),
     row("Bernoulli", 15, Floats, One(random::bernoulli)).note(REPEATS),
-    row("BiasGelu", 1, Floats, One(activation::bias_gelu)).within("com.microsoft"),
+    row("BiasGelu", 1, Floats, One(activation::bias_gelu)).within(MICROSOFT),
     row("BitCast", 26, Any, One(convert::bit_cast)).note("A bool is read as 0 or 1, and any other byte becomes true."),
     row("BitShift", 11, Integers, One(elementwise::bit_shift)),
     row("BitwiseAnd", 18, Integers, One(|b, node| binary(b, node, Binary::And))),
@@ -43,11 +43,11 @@ pub const OPERATORS: &[Operator] = &[
     row("Erf", 9, Numbers, One(elementwise::erf)),
     row("Exp", 6, Floats, One(|b, node| unary(b, node, Unary::Exp))),
     row("Expm1", 29, Floats, One(|b, node| unary(b, node, Unary::Expm1))),
-    row("FastGelu", 1, Floats, One(activation::fast_gelu)).within("com.microsoft"),
+    row("FastGelu", 1, Floats, One(activation::fast_gelu)).within(MICROSOFT),
     row("Floor", 6, Floats, One(|b, node| unary(b, node, Unary::Floor))),
     row("GeGLU", 29, Floats, One(activation::geglu)),
     row("Gelu", 20, Floats, One(activation::gelu)),
-    row("Gelu", 1, Floats, One(activation::gelu)).within("com.microsoft"),
+    row("Gelu", 1, Floats, One(activation::gelu)).within(MICROSOFT),
     row("Greater", 7, Numbers, One(|b, node| swapped(b, node, Binary::Less))),
     row("GreaterOrEqual", 12, Numbers, One(|b, node| swapped(b, node, Binary::LessOrEqual))),
     row("HardSigmoid", 6, Floats, One(activation::hard_sigmoid)),
@@ -71,7 +71,7 @@ pub const OPERATORS: &[Operator] = &[
     row("Or", 7, Bools, One(|b, node| binary(b, node, Binary::Or))),
     row("PRelu", 7, Numbers, One(activation::prelu)),
     row("Pow", 7, Numbers, One(elementwise::pow)),
-    row("QuickGelu", 1, Floats, One(|b, node| activation::swish(b, node, 1.702))).within("com.microsoft"),
+    row("QuickGelu", 1, Floats, One(|b, node| activation::swish(b, node, 1.702))).within(MICROSOFT),
     row("RandomNormal", 1, Any, One(|b, node| random::shaped(b, node, random::normal))).note(REPEATS),
     row("RandomNormalLike", 1, Any, One(|b, node| random::like(b, node, random::normal))).note(REPEATS),
     row("RandomUniform", 1, Any, One(|b, node| random::shaped(b, node, random::uniform))).note(REPEATS),

@@ -2,7 +2,7 @@
 
 use wootz_graph::Reduce;
 
-use super::row;
+use super::{MICROSOFT, row};
 use crate::ops::Function::{Many, One};
 use crate::ops::Types::{Any, Floats, Numbers};
 use crate::ops::{
@@ -49,8 +49,10 @@ pub const OPERATORS: &[Operator] = &[
     row("ReduceProd", 1, Numbers, One(|b, node| reduce::plain(b, node, Reduce::Product))).note(AXES),
     row("ReduceSum", 1, Numbers, One(reduce::sum)).note(AXES),
     row("ReduceSumSquare", 1, Numbers, One(reduce::sum_square)).note(AXES),
-    row("Reshape", 5, Any, One(shape::reshape))
-        .note("A 0 or -1 is special if it is a constant or comes from data. One computed from dynamic sizes is not."),
+    row("Reshape", 5, Any, One(shape::reshape)).note(
+        "A 0 or -1 is special if it is a constant or comes from data. One computed from dynamic sizes is not, \
+         and the run fails where that would change the result.",
+    ),
     row("ReverseSequence", 10, Any, One(gather::reverse_sequence)).note("A length out of range fails the run."),
     row("Scatter", 9, Any, One(scatter::elements)).note(UPDATES),
     row("ScatterElements", 11, Any, One(scatter::elements)).note(UPDATES),
@@ -69,6 +71,7 @@ pub const OPERATORS: &[Operator] = &[
     row("TopK", 1, Numbers, Many(search::top_k)).note("Always sorted. NaN is the greatest."),
     row("Transpose", 1, Any, One(shape::transpose)),
     row("Trilu", 14, Any, One(pad::trilu)),
+    row("Trilu", 1, Any, One(pad::trilu)).within(MICROSOFT),
     row("Unique", 11, Any, Many(unique::unique)).note("All NaNs are one value, which is the greatest."),
     row("Unsqueeze", 1, Any, One(shape::unsqueeze)).note(AXES),
 ];

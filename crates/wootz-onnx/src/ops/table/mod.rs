@@ -11,6 +11,8 @@ mod vision;
 use super::{Function, Operator, Types};
 use crate::file::STANDARD_DOMAIN;
 
+const MICROSOFT: &str = "com.microsoft";
+
 /// Every row.
 pub fn operators() -> impl Iterator<Item = &'static Operator> {
     [
@@ -36,7 +38,6 @@ impl Operator {
     }
 
     /// Moves the row to another domain, of which only version 1 exists.
-    #[allow(dead_code)]
     const fn within(self, domain: &'static str) -> Operator {
         Operator { domain, ..self }
     }

@@ -1,13 +1,11 @@
 //! Quantisation and packing.
 
-use super::row;
+use super::{MICROSOFT, row};
 use crate::ops::Function::{Many, One};
 use crate::ops::Types::{Bools, Floats, Numbers};
 use crate::ops::{
     Operator, block_weights, gguf, pack, quantize, quantized_conv, quantized_layers, quantized_matmul, recurrent,
 };
-
-const MICROSOFT: &str = "com.microsoft";
 
 pub const OPERATORS: &[Operator] = &[
     row("ConvInteger", 10, Numbers, One(quantized_conv::conv_integer)),
@@ -18,6 +16,7 @@ pub const OPERATORS: &[Operator] = &[
     row("DynamicQuantizeLinear", 11, Floats, Many(quantize::dynamic_quantize_linear)),
     row("DynamicQuantizeMatMul", 1, Floats, One(quantized_matmul::dynamic_quantize_matmul)).within(MICROSOFT),
     row("GatherBlockQuantized", 1, Numbers, One(block_weights::gather_block_quantized)).within(MICROSOFT),
+    row("MatMulBnb4", 1, Floats, One(block_weights::matmul_bnb4)).within(MICROSOFT).note("Only with `transB`."),
     row("MatMulInteger", 10, Numbers, One(quantized_matmul::matmul_integer)),
     row("MatMulIntegerToFloat", 1, Numbers, One(quantized_matmul::matmul_integer_to_float)).within(MICROSOFT),
     row("MatMulNBits", 1, Floats, One(block_weights::matmul_n_bits))
