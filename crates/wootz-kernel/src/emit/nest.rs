@@ -1,12 +1,12 @@
 //! The template for every stage that is not a product: elementwise work, copies, gathers and reductions.
 
-use wootz_graph::index::unflatten;
-use wootz_graph::{Dim, Formula, Reduce};
+use wootz_graph::index::{unflatten, volume};
+use wootz_graph::{Binary, DType, Dim, Formula, Reduce, Step};
 
 use super::arithmetic::{binary, cast, constant, working_type};
 use super::schedule::{Axis, Schedule};
 use super::scope::{Lanes, Scope};
-use super::transpose::Transposition;
+use super::transpose::{Transposition, fold_lines};
 use super::{Share, Site};
 use crate::loops::{Cell, Kind, Sign, Value};
 use crate::plan::{Core, Stage, typical};
@@ -16,7 +16,13 @@ const ITEM_TERMS: i64 = 4096;
 
 /// Writes the stage, and returns its number of items.
 pub fn emit<'f>(scope: &Scope<'f>, site: &Site, share: Share<'f>) -> Dim {
-    let nest = Nest { scope, schedule: Schedule::new(scope.plan, site, scope.target.lanes) };
+    let mut schedule = Schedule::new(scope.plan, site, scope.target.lanes);
+    if matches!(share, Share::Items(..)) && schedule.along.is_some() && volume(&site.stage.extents).as_fixed().is_none()
+    {
+        // The rows may be few and long, so each must be an item.
+        schedule.outer.extend(schedule.across.take());
+    }
+    let nest = Nest { scope, schedule };
     if let Some(transposition) = Transposition::new(scope, site, &nest.schedule) {
         return transposition.emit(scope, site, share);
     }
@@ -68,7 +74,8 @@ impl<'f> Nest<'_, 'f> {
     fn row(&self, site: &Site, start: Value<'f>, end: Value<'f>) {
         let Some(axis) = self.schedule.across else { return self.elements(site, None) };
         let body = |lanes, count| self.elements(site, Some((axis.var, lanes, count)));
-        self.scope.for_vectors(axis.extent, start, end, self.schedule.unroll, &body);
+        let unroll = if self.schedule.along.is_some() { 1 } else { self.schedule.unroll };
+        self.scope.for_vectors(axis.extent, start, end, unroll, &body);
     }
 
     fn elements(&self, site: &Site, vectors: Option<(usize, Lanes<'f>, usize)>) {
@@ -84,7 +91,14 @@ impl<'f> Nest<'_, 'f> {
             return scope.finish_elements(&sites(site.clone()), lanes, |_| None);
         };
         let totals = match self.schedule.along {
-            Some(axis) => vec![reduction.along(site, &self.schedule.reduced, axis, self.schedule.unroll, &|_, _| {})],
+            Some(axis) => {
+                let Schedule { reduced, unroll, across, .. } = &self.schedule;
+                let partial = |site: &Site| reduction.along(site, reduced, axis, *unroll, &|_, _| {});
+                vec![match across.zip(lanes) {
+                    Some((across, lanes)) => reduction.fold_each(site, across, lanes, &partial),
+                    None => reduction.fold(partial(site)),
+                }]
+            }
             None => {
                 let (width, count) = vectors.map_or((1, 1), |(.., count)| (scope.target.lanes, count));
                 let totals = reduction.totals(width, count);
@@ -113,8 +127,7 @@ impl<'s, 'f> Reduction<'s, 'f> {
         if let Core::Reduce(op, term) = &stage.core { Some(Reduction { scope, op: *op, term }) } else { None }
     }
 
-    /// Reduces `outer` and then `axis` with a partial total in each lane, and joins those.
-    /// `prepare` runs ahead of each step.
+    /// Reduces `outer` and then `axis` with a partial total in each lane. `prepare` runs ahead of each step.
     pub fn along(
         &self,
         site: &Site,
@@ -132,16 +145,39 @@ impl<'s, 'f> Reduction<'s, 'f> {
             });
         });
         let combine = |a, b| self.combine(a, b);
-        totals.into_iter().map(Cell::get).reduce(combine).expect("there is a total").fold_lanes(combine)
+        totals.into_iter().map(Cell::get).reduce(combine).expect("there is a total")
     }
 
-    fn dtype(&self) -> wootz_graph::DType {
+    /// Joins partial totals.
+    pub fn fold(&self, partial: Value<'f>) -> Value<'f> {
+        partial.fold_lanes(|a, b| self.combine(a, b))
+    }
+
+    /// Joins the `partial` totals of each of `lanes` along `axis`.
+    fn fold_each(&self, site: &Site, axis: Axis, lanes: Lanes<'f>, partial: &dyn Fn(&Site) -> Value<'f>) -> Value<'f> {
+        let (scope, count) = (self.scope, self.scope.target.lanes as i64);
+        let (f, identity) = (scope.f, self.identity().spread(count as usize));
+        let room = f.stack(identity.ty(), count as usize);
+        let line = |number: Value<'f>| room.offset(number * count, identity.kind());
+        let filled = lanes.mask.map_or(f.int(count), |_| (scope.value(axis.extent) - lanes.first()).at_most(count));
+        f.for_range(0, filled, |number| {
+            line(number).store(partial(&site.with(axis.var, scope.bind(lanes.first() + number, axis.extent))));
+        });
+        f.for_range(filled, count, |number| line(number).store(identity));
+        let lines: Vec<Value> = (0..count).map(|number| line(f.int(number)).load(identity.ty())).collect();
+        fold_lines(&lines, &|a, b| self.combine(a, b))
+    }
+
+    fn dtype(&self) -> DType {
         self.term.dtype(self.term.result())
     }
 
+    fn identity(&self) -> Value<'f> {
+        constant(self.scope.f, self.op.identity(working_type(self.dtype())))
+    }
+
     fn totals(&self, lanes: usize, count: usize) -> Vec<Cell<'f>> {
-        let identity = constant(self.scope.f, self.op.identity(working_type(self.dtype())));
-        (0..count).map(|_| self.scope.f.cell(identity.spread(lanes))).collect()
+        (0..count).map(|_| self.scope.f.cell(self.identity().spread(lanes))).collect()
     }
 
     fn combine(&self, total: Value<'f>, term: Value<'f>) -> Value<'f> {
@@ -151,8 +187,13 @@ impl<'s, 'f> Reduction<'s, 'f> {
     /// Adds the term at each site to its own total.
     fn add(&self, totals: &[Cell<'f>], sites: &[Site], lanes: Option<Lanes<'f>>) {
         for (total, site) in totals.iter().zip(sites) {
-            let term = self.scope.evaluate(site, self.term, lanes, None);
-            let new = self.combine(total.get(), cast(term, self.dtype(), working_type(self.dtype())));
+            let (steps, result) = (self.scope.evaluate_steps(site, self.term, lanes, &|_| None), self.term.result());
+            let new = match (self.op, self.term.step(result), self.dtype()) {
+                (Reduce::Sum, Step::Binary(Binary::Mul, a, b), DType::F32 | DType::F64) => {
+                    steps[a.number()].mul_add(steps[b.number()], total.get())
+                }
+                (.., dtype) => self.combine(total.get(), cast(steps[result.number()], dtype, working_type(dtype))),
+            };
             total.set(lanes.and_then(|lanes| lanes.mask).map_or(new, |mask| mask.select(new, total.get())));
         }
     }

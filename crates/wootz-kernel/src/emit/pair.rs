@@ -56,7 +56,7 @@ impl<'s> Pair<'s> {
                 let mapped = |site: &Site| Site { stage: self.map, at: compose(&self.at, &site.at) };
                 scope.finish_elements(&sites.iter().map(mapped).collect::<Vec<_>>(), Some(lanes), |_| None);
             });
-            scope.finish_elements(std::slice::from_ref(site), None, |_| Some(reduction.result(total)));
+            scope.finish_elements(std::slice::from_ref(site), None, |_| Some(reduction.result(reduction.fold(total))));
         });
     }
 }

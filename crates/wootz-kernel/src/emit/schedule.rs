@@ -3,10 +3,13 @@
 
 use std::cmp::Reverse;
 
-use wootz_graph::{Dim, Step};
+use wootz_graph::{Atom, Dim, Step};
 
 use super::Site;
 use crate::plan::{Core, Plan, typical, typical_stride};
+
+/// Beyond this many terms, it matters little how the lanes of a total are joined.
+const SHORT_TERMS: f64 = 256.0;
 
 /// One loop. It may stand for several variables that count through memory together: `var` is the last.
 #[derive(Clone, Copy)]
@@ -19,11 +22,11 @@ pub struct Axis {
 pub struct Schedule {
     /// Scalar loops over the result.
     pub outer: Vec<Axis>,
-    /// The next loop over the result, if that is the one in vectors.
+    /// The next loop over the result, if that is in vectors.
     pub across: Option<Axis>,
     /// Scalar loops over the terms.
     pub reduced: Vec<Axis>,
-    /// The last loop over the terms, if that is the one in vectors.
+    /// The last loop over the terms, if that is in vectors.
     pub along: Option<Axis>,
     /// Vectors in each step, which hide one another's latency.
     pub unroll: usize,
@@ -53,7 +56,7 @@ impl Schedule {
         let work = steps().map(step_cost).sum::<f64>();
         // The cost of one term, as a share of a vector's.
         let cost = |axis: &Axis, is_reduced: bool| {
-            let access = |address: &Dim| access_cost(*address, axis.var, extents.len(), lanes);
+            let access = |address: &Dim| access_cost(*address, axis.var, &extents, lanes);
             let extent = typical(axis.extent).max(1) as f64;
             let filled = extent / (extent / lanes as f64).ceil();
             let each_term = (work + loads.iter().map(access).sum::<f64>()) / filled;
@@ -63,7 +66,18 @@ impl Schedule {
         let candidates = candidates.chain(reduced.iter().map(|axis| (cost(axis, true), axis.var)));
         let best = candidates.rev().min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, var)| var);
         let take = |axes: &mut Vec<Axis>| axes.iter().position(|axis| Some(axis.var) == best).map(|at| axes.remove(at));
-        let (across, along) = (take(&mut outer), take(&mut reduced));
+        let (mut across, along) = (take(&mut outer), take(&mut reduced));
+        // Joining the lanes takes much of a short reduction's time, and is quicker for many results at once.
+        if along.is_some() && terms <= SHORT_TERMS && term.is_some_and(|term| term.dtype(term.result()).size() >= 4) {
+            across = outer.pop_if(|axis| {
+                let is_dense = |(step, _): &(Step, _)| match step {
+                    Step::Read(read) => access_cost(loads[read.operand], axis.var, &extents, lanes) == 1.0,
+                    _ => true,
+                };
+                let is_long = typical(axis.extent) >= lanes as i64 / 2;
+                is_long && store.stride(axis.var) == Some(Dim::ONE) && stage.value.steps().iter().all(is_dense)
+            });
+        }
         Schedule { outer, across, reduced, along, unroll: unroll(work) }
     }
 }
@@ -91,15 +105,39 @@ pub fn step_cost(step: &Step) -> f64 {
     }
 }
 
-/// The cost of a vector access along `var`. Variables from `computed` on come from data.
-fn access_cost(address: Dim, var: usize, computed: usize, lanes: usize) -> f64 {
-    match address.stride(var) {
+/// The cost of a vector access along `var`. Variables that have no `extents` come from data.
+fn access_cost(address: Dim, var: usize, extents: &[Dim], lanes: usize) -> f64 {
+    match with_uniform_quotients(address, Dim::var(var, extents[var]), Dim::ZERO, lanes).stride(var) {
         Some(Dim::ONE) => 1.0,
+        Some(stride) if is_zero_or_one(stride) => 2.0,
         // An index from data often differs along the axes that the address itself ignores.
-        Some(Dim::ZERO) if address.vars().iter().all(|&other| (other as usize) < computed) => 1.0,
+        Some(Dim::ZERO) if address.vars().iter().all(|&other| (other as usize) < extents.len()) => 1.0,
         Some(_) => lanes as f64,
         None => 3.0 * lanes as f64,
     }
+}
+
+/// Whether `stride` is 0 for some sizes, and 1 for the others.
+pub fn is_zero_or_one(stride: Dim) -> bool {
+    stride.as_fixed().is_none() && stride.vars().is_empty() && stride.provably_within(2.into())
+}
+
+/// `address`, with `first` for `var` in each quotient that is the same throughout an aligned vector of `lanes`,
+/// as the number of a head is when heads are joined.
+pub fn with_uniform_quotients(address: Dim, var: Dim, first: Dim, lanes: usize) -> Dim {
+    let is_aligned = |dim: Dim| dim.modulo(lanes as i64) == Dim::ZERO;
+    let Some(&id) = var.vars().first() else { return address };
+    let factor = |&atom: &Atom| match atom {
+        Atom::FloorDiv(a, b)
+            if !(a - var).has_var(id as usize) && is_aligned(a - var) && b.as_fixed().is_some() && is_aligned(b) =>
+        {
+            (a - var + first).floor_div(b)
+        }
+        _ => atom.into(),
+    };
+    let is_divided = address.stride(id as usize).is_none();
+    let terms = address.terms().iter().map(|term| term.factors.iter().map(factor).product::<Dim>() * term.coefficient);
+    if is_divided { terms.sum::<Dim>() + address.constant_term() } else { address }
 }
 
 /// Joins neighbouring loops that every one of `uses` sees as a single count.

@@ -6,6 +6,7 @@ use std::collections::{BTreeSet, HashMap};
 use wootz_graph::{DType, Dim, Formula, Index, Scalar, Step, Unary};
 
 use super::integers::Integers;
+use super::schedule::{is_zero_or_one, with_uniform_quotients};
 use super::tile::Variant;
 use super::{Site, arithmetic, math};
 use crate::Target;
@@ -39,6 +40,8 @@ pub struct Lanes<'f> {
     /// The lanes that lie before the loop's end, unless all do.
     pub mask: Option<Value<'f>>,
     first: Value<'f>,
+    /// Whether `first` is a multiple of the target's lanes.
+    is_aligned: bool,
 }
 
 /// Where the lanes of a vector are in memory.
@@ -124,7 +127,7 @@ impl<'f> Scope<'f> {
         let wide = (count * unroll) as i64;
         let lanes = |first: Value<'f>, mask| {
             let var = self.bind(first + f.pure(Inst::Iota, Kind::I64.times(count)), extent);
-            Lanes { var, mask, first }
+            Lanes { var, mask, first, is_aligned: true }
         };
         let fills = |width: i64| extent.modulo(width) == Dim::ZERO;
         let wide_end = match () {
@@ -161,6 +164,10 @@ impl<'f> Scope<'f> {
     fn locate(&self, element: &Element, at: &[Dim], lanes: Option<Lanes<'f>>) -> Location<'f> {
         let (base, kind) = (self.buffers[&element.buffer], arithmetic::stored_kind(self.plan[element.buffer].dtype));
         let address = self.plan.address(element).substitute(at);
+        let address = lanes.filter(|lanes| lanes.is_aligned).map_or(address, |lanes| {
+            let first = self.bind(lanes.first, i64::MAX.into());
+            with_uniform_quotients(address, lanes.var, first, self.target.lanes)
+        });
         let moving = self.integers.vector_vars(address);
         let Some(lanes) = lanes.filter(|_| !moving.is_empty()) else {
             return Location::Uniform(self.advance(element.buffer, base, address));
@@ -182,6 +189,11 @@ impl<'f> Scope<'f> {
         let dtype = self.plan[element.buffer].dtype;
         let fill = self.f.bits(arithmetic::stored_kind(dtype).times(1), outside.map_or(0, Scalar::bits));
         let guard = self.guard(element, at);
+        if let Some(stored) =
+            lanes.filter(|_| guard.is_none()).and_then(|lanes| self.load_or_repeat(element, at, lanes))
+        {
+            return arithmetic::from_stored(stored, dtype);
+        }
         let stored = match (self.locate(element, at, lanes), guard) {
             (Location::Uniform(pointer), None) => pointer.load(fill.ty()),
             // Any readable address serves where there is no element, and avoids a branch.
@@ -198,6 +210,21 @@ impl<'f> Scope<'f> {
             }
         };
         arithmetic::from_stored(stored, dtype)
+    }
+
+    /// Reads without a gather along an axis that, depending on the sizes at run time, may be broadcast.
+    fn load_or_repeat(&self, element: &Element, at: &[Dim], lanes: Lanes<'f>) -> Option<Value<'f>> {
+        let address = self.plan.address(element).substitute(at);
+        let stride = address.stride(*lanes.var.vars().first()? as usize).filter(|&stride| is_zero_or_one(stride))?;
+        if self.integers.vector_vars(address) != lanes.var.vars() {
+            return None;
+        }
+        let start = address + (self.bind(lanes.first, i64::MAX.into()) - lanes.var) * stride;
+        let first = self.advance(element.buffer, self.buffers[&element.buffer], start);
+        let repeated = first.load(arithmetic::stored_kind(self.plan[element.buffer].dtype).times(1));
+        let moves = self.value(stride).equal(1);
+        let mask = lanes.mask.map_or(moves, |mask| mask & moves);
+        Some(first.load_masked(Some(mask), repeated.spread(self.value(lanes.var).lanes())))
     }
 
     /// Writes the stage's element, or one for each of `lanes`.
@@ -228,17 +255,17 @@ impl<'f> Scope<'f> {
         core: Option<Value<'f>>,
     ) -> Value<'f> {
         let given = |step: usize| core.filter(|_| matches!(formula.steps()[step].0, Step::Operand(_)));
-        self.evaluate_given(site, formula, lanes, &given)
+        self.evaluate_steps(site, formula, lanes, &given)[formula.result().number()]
     }
 
-    /// As [`Scope::evaluate`], with the values of some steps `given` by number.
-    pub fn evaluate_given(
+    /// The value of each step of `formula`, where some are `given` by number.
+    pub fn evaluate_steps(
         &self,
         site: &Site,
         formula: &Formula,
         lanes: Option<Lanes<'f>>,
         given: &dyn Fn(usize) -> Option<Value<'f>>,
-    ) -> Value<'f> {
+    ) -> Vec<Value<'f>> {
         let mut values: Vec<Value<'f>> = Vec::new();
         for (step, dtype) in formula.steps() {
             if let Some(value) = given(values.len()) {
@@ -267,7 +294,7 @@ impl<'f> Scope<'f> {
                 Step::Cast(a) => arithmetic::cast(operand(a).0, operand(a).1, *dtype),
             });
         }
-        values[formula.result().number()]
+        values
     }
 
     /// The sites of `count` vectors that follow one another along `var`.

@@ -111,24 +111,36 @@ impl Transposition {
                         let (ty, room) = squares[self.turned.iter().position(|&(number, _)| number == step)?];
                         Some(room.offset(line * count as i64, ty.kind).load(ty))
                     };
-                    scope.store(&site, Some(across), scope.evaluate_given(&site, &stage.value, Some(across), &given));
+                    let steps = scope.evaluate_steps(&site, &stage.value, Some(across), &given);
+                    scope.store(&site, Some(across), steps[stage.value.result().number()]);
                 });
             });
         });
     }
 }
 
-/// Each round exchanges one bit of the line's number with the same bit of the lane's.
 fn transposed(mut lines: Vec<Value<'_>>) -> Vec<Value<'_>> {
     let count = lines.len();
     for bit in (0..count.ilog2()).rev().map(|power| 1 << power) {
         for low in (0..count).filter(|line| line & bit == 0) {
-            let (a, b) = (lines[low], lines[low | bit]);
-            let pick = |half: usize| {
-                (0..count).map(move |lane| (lane & !bit | half) + if lane & bit == 0 { 0 } else { count })
-            };
-            (lines[low], lines[low | bit]) = (a.shuffle(b, pick(0)), a.shuffle(b, pick(bit)));
+            [lines[low], lines[low | bit]] = exchange(lines[low], lines[low | bit], bit);
         }
     }
     lines
+}
+
+/// What [`Value::fold_lanes`] gives for each of `lines`, to the bit, in the lanes of one vector.
+pub fn fold_lines<'f>(lines: &[Value<'f>], join: &dyn Fn(Value<'f>, Value<'f>) -> Value<'f>) -> Value<'f> {
+    let (low, high) = lines.split_at(lines.len() / 2);
+    let halve = |(&a, &b): (&Value<'f>, &Value<'f>)| {
+        let [first, second] = exchange(a, b, low.len());
+        join(first, second)
+    };
+    if low.is_empty() { high[0] } else { fold_lines(&low.iter().zip(high).map(halve).collect::<Vec<_>>(), join) }
+}
+
+/// Swaps the lanes of `a` whose numbers have `bit` with those of `b` that lack it.
+fn exchange<'f>(a: Value<'f>, b: Value<'f>, bit: usize) -> [Value<'f>; 2] {
+    let source = |lane: usize| if lane & bit == 0 { 0 } else { a.lanes() };
+    [0, bit].map(|half| a.shuffle(b, (0..a.lanes()).map(|lane| source(lane) + (lane & !bit | half))))
 }

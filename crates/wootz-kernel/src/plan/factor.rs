@@ -27,7 +27,7 @@ pub(super) fn move_factors(plan: &mut Plan) {
     let (mut writers, mut reads) = (HashMap::<_, Vec<usize>>::new(), HashMap::<_, usize>::new());
     for (number, stage) in plan.stages.iter().enumerate() {
         writers.entry(stage.store.buffer).or_default().push(number);
-        let operands = if let Core::Contraction(operands) = &stage.core { &operands[..] } else { &[] };
+        let operands = stage.contracted();
         for buffer in stage.loads.iter().map(|load| load.buffer).chain(operands.iter().map(|(view, _)| view.buffer)) {
             *reads.entry(buffer).or_default() += 1;
         }

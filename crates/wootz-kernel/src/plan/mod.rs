@@ -14,6 +14,7 @@ mod memory;
 mod product;
 mod prologue;
 mod shared;
+mod siblings;
 mod strassen;
 mod unpacked;
 mod winograd;
@@ -35,7 +36,15 @@ use crate::{Options, Target, Weight};
 
 /// Plans `graph`, and the blocks inside it.
 pub fn make(graph: &Graph, target: &Target, options: &Options) -> Plan {
+    make_block(graph, target, options, false)
+}
+
+fn make_block(graph: &Graph, target: &Target, options: &Options, is_nested: bool) -> Plan {
     let mut plan = Plan { is_strict: options.strict_math, ..fuse::fuse(graph) };
+    // Blocks often share their weights, and each would get a joined copy of its own.
+    if !is_nested && graph.nodes.iter().all(|node| node.op.blocks().is_empty()) {
+        siblings::join(&mut plan);
+    }
     if !options.strict_math {
         factor::move_factors(&mut plan);
         plan.stages.iter_mut().for_each(factor::invert_divisors);
@@ -48,7 +57,7 @@ pub fn make(graph: &Graph, target: &Target, options: &Options) -> Plan {
     plan.kernels = group::group(&mut plan, target);
     for stage in &mut plan.stages {
         if let Core::Call(node, blocks) = &mut stage.core {
-            *blocks = graph[*node].op.blocks().iter().map(|block| make(block, target, options)).collect();
+            *blocks = graph[*node].op.blocks().iter().map(|block| make_block(block, target, options, true)).collect();
         }
     }
     plan
@@ -283,6 +292,11 @@ impl Stage {
     /// The core, if it runs on the register tile.
     pub fn product(&self) -> Option<&Product> {
         if let Core::Product(product) = &self.core { Some(product) } else { None }
+    }
+
+    /// The operands of the core, if it is a contraction.
+    fn contracted(&self) -> &[(View, Access)] {
+        if let Core::Contraction(operands) = &self.core { operands } else { &[] }
     }
 
     /// Every element that the stage reads.

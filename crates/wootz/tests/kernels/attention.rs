@@ -106,6 +106,38 @@ fn the_quicker_exponential_is_accurate_down_to_where_it_gives_zero() {
 }
 
 #[test]
+fn products_of_one_operand_are_joined_with_their_biases_and_scales() {
+    for is_by_column in [false, true] {
+        let (mut b, random) = (Builder::default(), &mut Random(4));
+        let rows = b.symbol("rows");
+        let x = b.input("x", DType::F32, &[rows, 24.into()]).unwrap();
+        let [q, k, v] = [(40, true), (7, false), (20, true)].map(|(columns, has_bias)| {
+            let w = random.weight(&mut b, &if is_by_column { [columns, 24] } else { [24, columns] });
+            let w = if is_by_column { b.transpose(w, &[1, 0]).unwrap() } else { w };
+            let (y, bias) = (matmul(&mut b, x, w), random.weight(&mut b, &[columns]));
+            if has_bias { b.map([bias, y], |[bias, y]| bias + y).unwrap() } else { y }
+        });
+        let q = b.map([q], |[q]| q * 0.3).unwrap();
+        let fill = Scalar::from_f64(DType::F32, 0.25);
+        let padded = |x| move |at: &[Dim]| Expr::read_or(x, [at[0], at[1] - 2], fill);
+        let outputs = [q, k, v].map(|x| b.indexed(&[rows, 50.into()], padded(x)).unwrap());
+        assert_eq!(check(b, &outputs, &[&[0], &[1], &[31]], random), ["product", "map", "map", "map"]);
+    }
+}
+
+#[test]
+fn heads_of_any_size_are_joined() {
+    let mut b = Builder::default();
+    let length = b.symbol("length");
+    let outputs = [(16, 0), (48, 0), (20, 0), (32, 4), (32, 16)].map(|(size, skip)| {
+        let x = b.input(&format!("x{size}_{skip}"), DType::F32, &[3.into(), length, size.into()]).unwrap();
+        let place = |at: &[Dim]| vec![(at[1] + skip).floor_div(size), at[0], (at[1] + skip).modulo(size)];
+        b.view(x, &[length, (3 * size - skip).into()], place).unwrap()
+    });
+    check(b, &outputs, &[&[1], &[19]], &mut Random(5));
+}
+
+#[test]
 fn transposing_stages_handle_edges_padding_and_other_operands() {
     let mut b = Builder::default();
     let [rows, columns] = ["rows", "columns"].map(|name| b.symbol(name));

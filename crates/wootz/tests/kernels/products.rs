@@ -218,7 +218,7 @@ fn a_head_of_attention_is_one_kernel() {
     let w = random.weight(&mut b, &[40, 24]);
     let y = matmul(&mut b, joined, w);
     let kernels = check(b, &[y], &[&[0, 5], &[2, 0], &[1, 1], &[3, 17], &[1, 70]], random);
-    assert_eq!(kernels, ["product", "product", "product", "map", "map", "product", "product"]);
+    assert_eq!(kernels, ["product", "map", "map", "product", "product"]);
 }
 
 #[test]
