@@ -36,6 +36,11 @@ impl Target {
         Target::ALL[native_level()].clone()
     }
 
+    /// How many vector registers there are.
+    pub(crate) fn registers(&self) -> i64 {
+        if self.lanes == 16 { 32 } else { 16 }
+    }
+
     /// The CPU called `name`, or this machine's for `native`.
     pub fn named(name: &str) -> Result<Target, Error> {
         let known = Target::ALL.into_iter().find(|target| target.cpu == name);

@@ -60,10 +60,14 @@ impl Weight {
             if moving().is_sorted() { Layout::RowMajor } else { Layout::Permuted(moving().map(axis).collect()) };
     }
 
+    /// Whether plain panels of it are stored in 16 bits.
+    pub(crate) fn narrows(&self) -> bool {
+        self.tensor.bytes().len() >= MIN_NARROWED_BYTES && self.ends_in_zeros(16)
+    }
+
     pub(crate) fn packed(&self, walk: Walk) -> Weight {
-        let narrows = self.tensor.bytes().len() >= MIN_NARROWED_BYTES && self.ends_in_zeros(16);
         Weight {
-            layout: if narrows { Layout::NarrowPanels(walk) } else { Layout::Panels(walk, vec![]) },
+            layout: if self.narrows() { Layout::NarrowPanels(walk) } else { Layout::Panels(walk, vec![]) },
             ..self.clone()
         }
     }

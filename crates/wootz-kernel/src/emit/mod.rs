@@ -9,6 +9,7 @@
 
 mod arithmetic;
 mod calls;
+mod direct;
 mod division;
 mod entry;
 mod half;
@@ -16,6 +17,7 @@ mod integers;
 mod math;
 mod nest;
 mod pair;
+mod patch;
 mod product;
 mod program;
 mod schedule;
@@ -25,6 +27,7 @@ mod strassen;
 mod sweep;
 mod tile;
 mod transpose;
+mod window;
 mod winograd;
 
 pub use program::program;
@@ -36,7 +39,7 @@ use wootz_graph::index::{unflatten, volume};
 
 use crate::Target;
 use crate::loops::{Builder, Function, Kind, Value};
-use crate::plan::{BufferId, Core, Kernel, Place, Plan, Stage};
+use crate::plan::{BufferId, Core, Kernel, Place, Plan, Stage, Window};
 use scope::Scope;
 
 /// A kernel's function, and what its caller must know.
@@ -120,7 +123,10 @@ fn launch(plan: &Plan, kernel: &Kernel, target: &Target, symbols: usize) -> Laun
 /// Writes one stage, and returns the number of items that it divides into.
 fn stage<'f>(scope: &Scope<'f>, site: &Site, share: Share<'f>) -> Dim {
     match &site.stage.core {
-        Core::None | Core::Reduce(..) => nest::emit(scope, site, share),
+        Core::None | Core::Reduce(..) => Window::of(scope.plan, site.stage)
+            .and_then(|window| window.emit(scope, site, share))
+            .unwrap_or_else(|| nest::emit(scope, site, share)),
+        Core::Product(product) if product.is_direct => direct::emit(scope, site, share, product),
         Core::CheckIndex { extent, .. } => nest::check_indices(scope, site, *extent),
         Core::Product(product) if let Some(unpacked) = &product.unpacked => {
             let (plain, mut items) = (unpacked.reduction(site.stage, product), [Dim::ZERO; 2]);

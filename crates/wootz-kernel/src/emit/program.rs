@@ -7,7 +7,7 @@ use wootz_graph::{Absence, Graph, Type};
 use super::scope::LINE;
 use super::{Launch, entry, tile};
 use crate::loops::Function;
-use crate::plan::{Core, Plan, Stage};
+use crate::plan::{Core, Plan, Stage, Window};
 use crate::{Failure, Options, Program, Scheduled, Signature, Target, Weight};
 
 /// Writes every function of the model.
@@ -43,7 +43,7 @@ pub struct Parts {
 impl Parts {
     /// Names the function of `launch`, which computes `stages`, and adds it unless an equal one is there.
     pub fn add_kernel(&mut self, launch: &mut Launch, stages: &[Stage], graph: &Graph, plan: &Plan) {
-        let name = format!("wootz_{}_{}", kind_name(stages), self.names.len());
+        let name = format!("wootz_{}_{}", kind_name(plan, stages), self.names.len());
         let name = self.names.entry(launch.function.clone()).or_insert_with(|| {
             self.kernels.push(Function { name: name.clone(), ..launch.function.clone() });
             name
@@ -87,10 +87,12 @@ impl Parts {
 }
 
 /// A word for a kernel's symbol, which is what a profiler shows.
-fn kind_name(stages: &[Stage]) -> &'static str {
+fn kind_name(plan: &Plan, stages: &[Stage]) -> &'static str {
     let name = |stage: &Stage| match &stage.core {
         Core::Product(product) if product.winograd.is_some() => (0, "winograd"),
+        Core::Product(product) if product.is_direct => (2, "direct"),
         Core::Product(_) | Core::Contraction(_) => (1, "product"),
+        Core::Reduce(..) if Window::of(plan, stage).is_some() => (2, "window"),
         Core::Reduce(..) => (2, "reduce"),
         Core::CheckIndex { .. } => (3, "check"),
         Core::Sweep(..) => (4, "sweep"),

@@ -141,7 +141,7 @@ pub fn with_uniform_quotients(address: Dim, var: Dim, first: Dim, lanes: usize) 
 }
 
 /// Joins neighbouring loops that every one of `uses` sees as a single count.
-fn join(axes: impl Iterator<Item = Axis>, uses: &[Dim]) -> Vec<Axis> {
+pub fn join(axes: impl Iterator<Item = Axis>, uses: &[Dim]) -> Vec<Axis> {
     let mut joined: Vec<Axis> = Vec::new();
     for inner in axes {
         let continues = |outer: &Axis| {

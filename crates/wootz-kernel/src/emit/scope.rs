@@ -39,6 +39,8 @@ pub struct Lanes<'f> {
     pub var: Dim,
     /// The lanes that lie before the loop's end, unless all do.
     pub mask: Option<Value<'f>>,
+    /// How many there are, masked or not.
+    pub count: usize,
     first: Value<'f>,
     /// Whether `first` is a multiple of the target's lanes.
     is_aligned: bool,
@@ -125,10 +127,7 @@ impl<'f> Scope<'f> {
     ) {
         let (f, count) = (self.f, self.target.lanes);
         let wide = (count * unroll) as i64;
-        let lanes = |first: Value<'f>, mask| {
-            let var = self.bind(first + f.pure(Inst::Iota, Kind::I64.times(count)), extent);
-            Lanes { var, mask, first, is_aligned: true }
-        };
+        let lanes = |first: Value<'f>, mask| self.lanes(first, count, mask, extent);
         let fills = |width: i64| extent.modulo(width) == Dim::ZERO;
         let wide_end = match () {
             _ if fills(wide) => end,
@@ -141,6 +140,24 @@ impl<'f> Scope<'f> {
             let mask = (!fills(count as i64)).then(|| f.pure(Inst::Iota, Kind::I32.times(count)).less(left));
             body(lanes(first, mask), 1);
         });
+    }
+
+    /// The vectors that cover `length` positions of an axis of `extent`, from `start`, a multiple of the lanes.
+    /// The last is no wider than it must be.
+    pub fn cover(&self, start: Value<'f>, length: i64, extent: Dim) -> Vec<Lanes<'f>> {
+        let vector = |first: i64| {
+            let left = (length - first).min(self.target.lanes as i64);
+            let count = (left as usize).next_power_of_two().max(4);
+            let mask = (left < count as i64).then(|| self.f.pure(Inst::Iota, Kind::I32.times(count)).less(left));
+            self.lanes(start + first, count, mask, extent)
+        };
+        (0..length).step_by(self.target.lanes).map(vector).collect()
+    }
+
+    /// `count` positions from `first`, which is a multiple of the target's lanes.
+    fn lanes(&self, first: Value<'f>, count: usize, mask: Option<Value<'f>>, extent: Dim) -> Lanes<'f> {
+        let var = self.bind(first + self.f.pure(Inst::Iota, Kind::I64.times(count)), extent);
+        Lanes { var, mask, count, first, is_aligned: true }
     }
 
     /// The address of `element`, when the stage's variables are the scalars `at`.
@@ -180,7 +197,7 @@ impl<'f> Scope<'f> {
             base,
             address + (self.bind(lanes.first, i64::MAX.into()) - lanes.var) * stride,
         );
-        let steps = self.f.pure(Inst::Iota, Kind::I64.times(self.target.lanes));
+        let steps = self.f.pure(Inst::Iota, Kind::I64.times(lanes.count));
         Location::Vector(if stride == Dim::ONE { first } else { first.offset(steps * self.value(stride), kind) })
     }
 
@@ -201,12 +218,13 @@ impl<'f> Scope<'f> {
                 exists.select(exists.select(pointer, self.arguments).load(fill.ty()), fill)
             }
             (location, _) => {
+                let count = lanes.map_or(self.target.lanes, |lanes| lanes.count);
                 let pointer = match location {
-                    Location::Uniform(pointer) => pointer.offset(self.f.int(0).spread(self.target.lanes), Kind::I8),
+                    Location::Uniform(pointer) => pointer.offset(self.f.int(0).spread(count), Kind::I8),
                     Location::Vector(pointer) => pointer,
                 };
                 let mask = guard.into_iter().chain(lanes.and_then(|lanes| lanes.mask)).reduce(|a, b| a & b);
-                pointer.load_masked(mask, fill.spread(self.target.lanes))
+                pointer.load_masked(mask, fill.spread(count))
             }
         };
         arithmetic::from_stored(stored, dtype)
@@ -240,7 +258,7 @@ impl<'f> Scope<'f> {
             }
             Location::Vector(pointer) => {
                 let mask = guard.into_iter().chain(lanes.and_then(|lanes| lanes.mask)).reduce(|a, b| a & b);
-                let count = self.target.lanes;
+                let count = lanes.map_or(self.target.lanes, |lanes| lanes.count);
                 pointer.store_masked(value.spread(count), mask.map(|mask| mask.spread(count)));
             }
         }

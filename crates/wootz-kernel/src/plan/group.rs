@@ -10,7 +10,7 @@ use std::ops::Range;
 use wootz_graph::Dim;
 use wootz_graph::index::volume;
 
-use super::{BufferId, Core, Element, Place, Plan, Product, SharedLoops, Stage, typical, typical_stride};
+use super::{BufferId, Core, Element, Place, Plan, Product, SharedLoops, Stage, Window, typical, typical_stride};
 use crate::Target;
 
 /// An iteration this small is not worth sharing between threads, so the shared loops may be short.
@@ -120,6 +120,8 @@ fn runs_in_blocks(plan: &Plan, product: &Product, _target: &Target) -> bool {
 fn shareable_vars(plan: &Plan, stage: &Stage, target: &Target) -> Vec<usize> {
     match &stage.core {
         Core::Product(product) if runs_in_blocks(plan, product, target) => [&product.batch[..], &product.rows].concat(),
+        // Blocks would cut the lines whose outputs share their loads.
+        Core::Reduce(..) if Window::of(plan, stage).is_some() => vec![],
         // A variable that moves along the memory of the main operand has to stay inside, for vectors.
         Core::None | Core::Reduce(..) => {
             let is_reduction = matches!(stage.core, Core::Reduce(..));

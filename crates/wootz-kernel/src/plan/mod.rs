@@ -4,6 +4,7 @@
 //! graph: the axes of its shape, then those it reduces. Indices computed from data follow those.
 
 mod cheap;
+mod direct;
 mod factor;
 mod filtering;
 mod fuse;
@@ -17,14 +18,17 @@ mod shared;
 mod siblings;
 mod strassen;
 mod unpacked;
+mod window;
 mod winograd;
 
+pub use direct::MAX_TAPS;
 pub use filtering::Transform;
 pub use group::Kernel;
 pub use memory::{assign_slots, keep_greatest};
 pub use product::{PANEL, Product, odd_lines};
 pub use shared::SharedLoops;
 pub use unpacked::Unpacked;
+pub use window::Window;
 pub use winograd::{Slide, Winograd};
 
 use std::rc::Rc;

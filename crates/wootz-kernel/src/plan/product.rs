@@ -8,7 +8,9 @@ use wootz_graph::index::{axes, compose, volume};
 use wootz_graph::{Access, Atom, Binary, DType, Dim, Formula, Reduce, Step};
 
 use super::layout::{lay_out_weight, natural_order};
-use super::{BufferId, Core, Element, Place, Plan, Stage, Unpacked, View, Winograd, read_or_zero, strassen, typical};
+use super::{
+    BufferId, Core, Element, Place, Plan, Stage, Unpacked, View, Winograd, direct, read_or_zero, strassen, typical,
+};
 use crate::Options;
 use crate::weight::Walk;
 
@@ -37,6 +39,8 @@ pub struct Product {
     pub winograd: Option<Winograd>,
     /// Whether Strassen's algorithm may be used when a sample has enough rows.
     pub may_halve: bool,
+    /// Whether it is written out in place, and reads `lhs` in any layout.
+    pub is_direct: bool,
     /// Present if the panels are packed at run time, and not when the rows are few.
     pub unpacked: Option<Unpacked>,
 }
@@ -75,12 +79,32 @@ pub(super) fn choose(plan: &mut Plan, stage: &mut Stage, options: &Options) {
         stage.core = Core::Reduce(Reduce::Sum, term);
         return;
     };
-    let (lhs, taps) = left_operand(plan, stage, &lhs.0, &lhs.1);
     let moving = (0..stage.shape.len()).filter(|&var| var != column && stage.shape[var] != Dim::ONE);
     let (batch, rows) = moving.partition(|&var| rhs.1.index.iter().any(|position| position.has_var(var)));
-    let rhs = rhs.0.at(&rhs.1.index, rhs.1.padded);
-    let mut product = Product { batch, rows, column, taps, lhs, rhs, winograd: None, may_halve: false, unpacked: None };
-    let panels = match walk_of_weight(plan, stage, &product) {
+    let (view, access) = &lhs;
+    let [lhs, rhs] = [&lhs, &rhs].map(|(view, access)| view.at(&access.index, access.padded));
+    lay_out_weight(plan, &lhs, &(0..stage.var_extents().len()).collect::<Vec<_>>());
+    let taps = count_taps(plan, stage, &lhs);
+    let mut product = Product {
+        batch,
+        rows,
+        column,
+        taps,
+        lhs,
+        rhs,
+        winograd: None,
+        may_halve: false,
+        is_direct: false,
+        unpacked: None,
+    };
+    let walk = walk_of_weight(plan, stage, &product);
+    // A filter over many channels is worth a channels-last copy, which Winograd's transforms need too.
+    let wants_copy = taps > 1 && taps == stage.extents.len() && typical(stage.extents[taps - 1]) >= MIN_RUN;
+    if walk.is_none() || wants_copy || !direct::suits(plan, stage, &product) {
+        (product.lhs, product.taps) = left_operand(plan, stage, view, access);
+    }
+    product.is_direct = walk.is_some() && direct::suits(plan, stage, &product);
+    let panels = match walk {
         Some(walk) => {
             product.may_halve = !options.strict_math && strassen::suits(plan, stage, &product, &walk);
             pack_weight(plan, stage, &product, walk)
@@ -97,7 +121,6 @@ pub(super) fn choose(plan: &mut Plan, stage: &mut Stage, options: &Options) {
 /// The left operand as the tile will read it, and its number of tap variables.
 fn left_operand(plan: &mut Plan, stage: &Stage, view: &View, access: &Access) -> (Element, usize) {
     let element = view.at(&access.index, access.padded);
-    lay_out_weight(plan, &element, &(0..stage.var_extents().len()).collect::<Vec<_>>());
     let taps = count_taps(plan, stage, &element);
     if volume(&stage.extents[..taps]) == Dim::ONE || typical(volume(&stage.extents[taps..])) >= MIN_RUN {
         return (element, taps);

@@ -130,6 +130,7 @@ fn transform(plan: &mut Plan, number: usize, winograd: Winograd) {
     if let Core::Product(product) = &mut plan.stages[number].core {
         product.rhs.index.resize(shape.len(), Dim::ZERO);
         (product.rhs.buffer, product.winograd, product.may_halve) = (buffer, Some(winograd), false);
+        product.is_direct = false;
     }
 }
 

@@ -6,5 +6,6 @@ mod elements;
 mod graphs;
 mod harness;
 mod large_products;
+mod patches;
 mod products;
 mod winograd;
