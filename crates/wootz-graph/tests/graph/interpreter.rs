@@ -89,13 +89,13 @@ fn reductions_accumulate_widely_and_start_from_their_identity() {
         %y: u8[2, 2] = constant [16, 17, 2, 3]
         %product: u8[2, 1] = reduce product %y along [1]
         %min: u8[1, 2] = reduce min %y along [0]
-        %dot: u8[] = contraction over [2] %y[0, i0], %y[0, i0]
+        %dot: i32[] = contraction over [2] %y[0, i0], %y[0, i0]
         output "sum" = %sum
         output "max" = %max
         output "product" = %product
         output "min" = %min
         output "dot" = %dot"#);
-    assert_eq!(outputs, [vec![1.0], vec![-128.0; 2], vec![16.0, 6.0], vec![2.0, 3.0], vec![33.0]]);
+    assert_eq!(outputs, [vec![1.0], vec![-128.0; 2], vec![16.0, 6.0], vec![2.0, 3.0], vec![545.0]]);
 }
 
 #[test]

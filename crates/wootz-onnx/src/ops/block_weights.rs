@@ -4,9 +4,9 @@
 
 use wootz_graph::{Builder, DType, Dim, Expr, Position, Result, Scalar, Tensor, ValueId};
 
-use super::common::{broadcast_to, same_type, shape_of_rank, working_type};
+use super::common::{broadcast_to, replaced, same_type, shape_of_rank, working_type};
 use super::matmul::product;
-use super::pack::{field, replaced};
+use super::pack::field;
 use crate::node::Node;
 
 fn size(node: &Node, name: &str, least: i64, default: Option<i64>) -> Result<i64> {

@@ -2,6 +2,7 @@
 
 use wootz_graph::{Builder, DType, Dim, Expr, Reduce, Result, Scalar, Tensor, ValueId};
 
+use super::common::replaced;
 use super::quantize::stated_type;
 use crate::node::Node;
 
@@ -60,11 +61,6 @@ fn word_bits(node: &Node, dtype: DType) -> Result<i64> {
         DType::U8 | DType::U32 => Ok(dtype.bits() as i64),
         _ => Err(node.error(format!("the packed words must be u8 or u32, but they are {dtype}"))),
     }
-}
-
-/// `list` with `new` at `axis`.
-pub fn replaced<T: Clone>(list: &[T], axis: usize, new: T) -> Vec<T> {
-    [&list[..axis], &[new], &list[axis + 1..]].concat()
 }
 
 pub fn pack(b: &mut Builder, node: &Node) -> Result<ValueId> {

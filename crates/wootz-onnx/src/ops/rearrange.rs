@@ -3,10 +3,10 @@
 use wootz_graph::index::{flatten, unflatten, volume};
 use wootz_graph::{Builder, DType, Dim, Expr, Reduce, Result, Scalar, ValueId};
 
-use super::common::{moderate, shape_of_rank, widen};
+use super::common::{moderate, shape_of_rank, sizes_of, widen};
 use super::lists;
 use super::overlap::Overlap;
-use super::window::{Window, image_shape, setting};
+use super::window::{Window, setting};
 use crate::node::Node;
 use crate::tensor::MAX_RANK;
 
@@ -21,7 +21,7 @@ fn read_block(node: &Node, has_mode: bool) -> Result<(Dim, bool)> {
 
 pub fn depth_to_space(b: &mut Builder, node: &Node) -> Result<ValueId> {
     let (x, (side, channel_first)) = (node.input(0)?, read_block(node, node.opset >= 11)?);
-    let [batch, depth, height, width] = image_shape(b, x)?;
+    let [batch, depth, height, width] = sizes_of(b, x, "the image")?;
     let channels = depth.floor_div(side * side);
     b.require_equal(depth, channels * side * side, &format!("the channels of {} do not fill blocks", b.type_text(x)))?;
     b.view(x, &[batch, channels, height * side, width * side], |at| {
@@ -33,7 +33,7 @@ pub fn depth_to_space(b: &mut Builder, node: &Node) -> Result<ValueId> {
 
 pub fn space_to_depth(b: &mut Builder, node: &Node) -> Result<ValueId> {
     let (x, (side, channel_first)) = (node.input(0)?, read_block(node, node.opset >= 28)?);
-    let [batch, channels, height, width] = image_shape(b, x)?;
+    let [batch, channels, height, width] = sizes_of(b, x, "the image")?;
     for size in [height, width] {
         let what = format!("{} does not divide into blocks", b.type_text(x));
         b.require_equal(size, size.floor_div(side) * side, &what)?;

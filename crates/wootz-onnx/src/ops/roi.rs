@@ -4,9 +4,9 @@
 
 use wootz_graph::{Builder, DType, Dim, Expr, Position, Reduce, Result, Scalar, ValueId};
 
-use super::common::{same_type, widen, working_type};
+use super::common::{same_type, sizes_of, widen, working_type};
 use super::interpolate::{Filter, Site, Taps, neighbour, sample};
-use super::window::{image_shape, setting};
+use super::window::setting;
 use crate::node::Node;
 
 /// The number of rows of `rois`, which must have `columns` columns.
@@ -34,7 +34,7 @@ fn count_attribute(node: &Node, name: &str, least: i64) -> Result<Dim> {
 
 pub fn roi_align(b: &mut Builder, node: &Node) -> Result<ValueId> {
     let [x, rois, images] = node.inputs()?;
-    let (dtype, [batch, channels, height, width]) = (same_type(b, x, [rois])?, image_shape(b, x)?);
+    let (dtype, [batch, channels, height, width]) = (same_type(b, x, [rois])?, sizes_of(b, x, "the image")?);
     let (count, real) = (count_regions(b, rois, 4)?, working_type(dtype));
     let images = b.reshape(images, &[count])?;
     let images = b.checked_index(images, batch)?;
@@ -82,7 +82,7 @@ pub fn roi_align(b: &mut Builder, node: &Node) -> Result<ValueId> {
 
 pub fn max_roi_pool(b: &mut Builder, node: &Node) -> Result<ValueId> {
     let [x, rois] = node.inputs()?;
-    let (dtype, [batch, channels, height, width]) = (same_type(b, x, [rois])?, image_shape(b, x)?);
+    let (dtype, [batch, channels, height, width]) = (same_type(b, x, [rois])?, sizes_of(b, x, "the image")?);
     let (count, real) = (count_regions(b, rois, 5)?, working_type(dtype));
     let bins = setting(node, "pooled_shape", 2, 1)?.ok_or_else(|| node.missing("pooled_shape"))?;
     let scale = node.float_or("spatial_scale", 1.0)?;

@@ -3,7 +3,7 @@
 use wootz_graph::index::{unflatten, volume};
 use wootz_graph::{Access, Builder, DType, Dim, Expr, Position, Reduce, Result, Scalar, ValueId};
 
-use super::common::{same_type, shape_of_rank, widen, working_type};
+use super::common::{same_type, shape_of_rank, widen, with_shape, working_type};
 use super::conv::{Filters, add_bias};
 use super::interpolate::{Filter, Site, Taps, blended_as, blending_type, neighbour, sample};
 use super::lists;
@@ -124,16 +124,9 @@ pub fn deform_conv(b: &mut Builder, node: &Node) -> Result<ValueId> {
     }
     let channels_per_set = image[1].floor_div(sets);
     b.require_equal(image[1], channels_per_set * sets, &what)?;
-    for (operand, depth) in [(Some(offsets), taps * sets * rank), (mask, taps * sets)] {
-        let (Some(operand), needed) = (operand, window.output_shape(&[image[0], depth])) else { continue };
-        let what = format!("{} must have the shape {}", b.type_text(operand), b.shape_text(&needed));
-        if b.rank(operand) != needed.len() {
-            return Err(node.error(what));
-        }
-        for (found, needed) in b.shape(operand).into_iter().zip(needed) {
-            b.require_equal(found, needed, &what)?;
-        }
-    }
+    let offsets = with_shape(b, offsets, &window.output_shape(&[image[0], taps * sets * rank]), "offset")?;
+    let mask =
+        mask.map(|mask| with_shape(b, mask, &window.output_shape(&[image[0], taps * sets]), "mask")).transpose()?;
 
     let rows = window.output_shape(&[image[0], sets.into(), taps]);
     let tables = |k: usize| {

@@ -2,7 +2,7 @@
 //!
 //! Invariant: unless [`Window::leaves_input`], every tap of every window lies inside the input.
 
-use wootz_graph::{Builder, Dim, Result, ValueId};
+use wootz_graph::{Builder, Dim, Result};
 
 use crate::node::Node;
 
@@ -141,9 +141,4 @@ pub fn setting(node: &Node, name: &str, count: usize, least: i64) -> Result<Opti
         return Err(node.error(format!("attribute {name:?} must have {needed}, but it is {values:?}")));
     }
     Ok(Some(values.into()))
-}
-
-/// The batch, the channels, the height and the width of `x`.
-pub fn image_shape(b: &Builder, x: ValueId) -> Result<[Dim; 4]> {
-    b.shape(x).try_into().map_err(|_| b.error(format!("{} must have rank 4", b.type_text(x))))
 }

@@ -14,7 +14,8 @@ const AXES: &str = "Known: `axes`.";
 const INDICES: &str = "An index out of range fails the run.";
 const FINDS_NAN: &str = "NaN beats every number.";
 const LABELS: &str = "A label out of range fails the run.";
-const UPDATES: &str = "An index out of range fails the run. Of two updates to one place, the later wins.";
+const UPDATES: &str = "An index out of range fails the run. Of two updates to one place, the later wins. \
+    The total for a `mean` of integers wraps at 64 bits.";
 
 pub const OPERATORS: &[Operator] = &[
     row("ArgMax", 1, Any, One(|b, node| search::arg_extreme(b, node, Reduce::Max))).note(FINDS_NAN),
