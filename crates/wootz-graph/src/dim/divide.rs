@@ -25,6 +25,9 @@ impl Dim {
         if rest == Dim::ZERO || rest.provably_within(divisor) {
             return quotient;
         }
+        if let Some(coarse) = self.without_small_steps(divisor) {
+            return coarse;
+        }
         match divisor.as_fixed() {
             Some(by) if by > 0 => quotient + rest.over_constant(by),
             _ => Atom::FloorDiv(self, divisor).into(),
@@ -76,6 +79,18 @@ impl Dim {
             (quotient, rest) = (quotient + multiple, rest - multiple * divisor);
         }
         (quotient, rest)
+    }
+
+    /// `(q * step + r) / (k * step)` as `q / k`, where `r` is less than `step`, the stride of some variable.
+    fn without_small_steps(self, divisor: Dim) -> Option<Dim> {
+        let steps = self.vars().iter().filter_map(|&var| self.stride(var as usize));
+        let is_coarse = |step: &Dim| step.vars().is_empty() && step.as_fixed().is_none_or(|step| step > 1);
+        steps.filter(is_coarse).find_map(|step| {
+            let (times, Dim::ZERO) = divisor.split_multiples(step) else { return None };
+            let (coarse, rest) = self.split_multiples(step);
+            let is_dropped = rest != Dim::ZERO && Dim::ZERO.provably_le(times) && rest.provably_within(step);
+            is_dropped.then(|| coarse.floor_div(times))
+        })
     }
 
     fn over_constant(self, by: i64) -> Dim {

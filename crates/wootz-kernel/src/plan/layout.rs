@@ -10,7 +10,7 @@ use std::collections::HashMap;
 use wootz_graph::Dim;
 use wootz_graph::index::volume;
 
-use super::{BufferId, Core, Element, Place, Plan, Stage, product, typical, typical_stride};
+use super::{BufferId, Core, Element, Place, Plan, Stage, product, split, typical, typical_stride};
 use crate::Options;
 
 /// Gives every buffer its strides, and turns each contraction into something that can be emitted.
@@ -37,6 +37,7 @@ pub(super) fn lay_out(plan: &mut Plan, options: &Options) {
         for load in &stage.loads {
             lay_out_weight(plan, load, &vars);
         }
+        split::linearise(plan, &mut stage);
         plan.stages.push(stage);
     }
 }

@@ -16,6 +16,7 @@ mod product;
 mod prologue;
 mod shared;
 mod siblings;
+mod split;
 mod strassen;
 mod unpacked;
 mod window;

@@ -122,7 +122,7 @@ fn inner_shape(stage: &Stage, vars: &[usize]) -> Vec<Dim> {
     stage.shape.iter().enumerate().map(extent).collect()
 }
 
-fn with_dims(formula: &Formula, change: impl Fn(Dim) -> Dim) -> Formula {
+pub(super) fn with_dims(formula: &Formula, change: impl Fn(Dim) -> Dim) -> Formula {
     rewritten(
         formula,
         Formula::default(),

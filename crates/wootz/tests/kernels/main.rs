@@ -9,3 +9,4 @@ mod large_products;
 mod patches;
 mod products;
 mod winograd;
+mod reshapes;
