@@ -112,8 +112,9 @@ fn access_cost(address: Dim, var: usize, extents: &[Dim], lanes: usize) -> f64 {
         Some(stride) if is_zero_or_one(stride) => 2.0,
         // An index from data often differs along the axes that the address itself ignores.
         Some(Dim::ZERO) if address.vars().iter().all(|&other| (other as usize) < extents.len()) => 1.0,
-        Some(_) => lanes as f64,
-        None => 3.0 * lanes as f64,
+        // Several CPUs take a few cycles for each lane of a gather.
+        Some(_) => 3.0 * lanes as f64,
+        None => 5.0 * lanes as f64,
     }
 }
 

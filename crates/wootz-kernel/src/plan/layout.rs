@@ -10,7 +10,7 @@ use std::collections::HashMap;
 use wootz_graph::Dim;
 use wootz_graph::index::volume;
 
-use super::{BufferId, Core, Element, Place, Plan, Stage, product, split, typical, typical_stride};
+use super::{BufferId, Core, Element, PANEL, Place, Plan, Stage, product, split, typical, typical_stride};
 use crate::Options;
 
 /// Gives every buffer its strides, and turns each contraction into something that can be emitted.
@@ -33,7 +33,14 @@ pub(super) fn lay_out(plan: &mut Plan, options: &Options) {
             plan[buffer].set_order(wanted.get(&buffer).filter(keeps_columns).unwrap_or(&own));
         }
         // Summed variables go outermost, so that a depthwise filter is stored channels-last too.
-        vars.splice(0..0, stage.shape.len()..stage.shape.len() + stage.extents.len());
+        // One that moves along the memory of an operand will be the vector's, and goes innermost.
+        let is_dense = |&var: &usize| {
+            let mut laid_out = stage.loads.iter().filter(|load| plan[load.buffer].strides.is_some());
+            typical(stage.var_extents()[var]) >= PANEL as i64
+                && laid_out.any(|load| plan.address(load).stride(var) == Some(Dim::ONE))
+        };
+        let (inner, outer): (Vec<_>, Vec<_>) = (stage.shape.len()..stage.var_extents().len()).partition(is_dense);
+        vars = [outer, vars, inner].concat();
         for load in &stage.loads {
             lay_out_weight(plan, load, &vars);
         }

@@ -8,5 +8,5 @@ mod harness;
 mod large_products;
 mod patches;
 mod products;
-mod winograd;
 mod reshapes;
+mod winograd;
