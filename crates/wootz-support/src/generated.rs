@@ -13,9 +13,10 @@ use crate::{
 use core::{
     ffi::c_void,
     fmt,
+    mem::MaybeUninit,
     ops::Range,
     ptr,
-    sync::atomic::{AtomicU32, Ordering::Relaxed},
+    sync::atomic::{AtomicI64, AtomicU32, Ordering::Relaxed},
 };
 use wootz_abi::{
     Status,
@@ -26,11 +27,14 @@ use wootz_abi::{
 const PARALLEL_CYCLES: i64 = 10_000;
 /// A piece of a launch that costs less is not worth claiming.
 const CLAIM_CYCLES: u64 = 4_000;
+/// Further threads are never told their previous item, which keeps a launch's stack frame within a page.
+const REMEMBERED_THREADS: usize = 256;
 /// Keeps threads' scratch memory out of each other's pairs of cache lines.
 const SCRATCH_SPACING: usize = 128;
 
-/// `(arguments, begin, end, scratch)`.
-type Kernel = unsafe extern "C" fn(*const c_void, i64, i64, *mut u8);
+/// `(arguments, begin, end, scratch, previous)`. `previous` is the last item of this launch that was computed with this
+/// scratch memory, or -1, which lets a kernel reuse what it left there.
+type Kernel = unsafe extern "C" fn(*const c_void, i64, i64, *mut u8, i64);
 
 unsafe extern "C" {
     /// Runs the model on contiguous inputs, given each symbol's value. Returns 0, or -1 after a failure.
@@ -130,18 +134,24 @@ unsafe extern "C" fn wootz_launch(
         let items = items as u64;
         let items_per_unit = items.div_ceil(MAX_UNITS);
         let units = items.div_ceil(items_per_unit);
+        let mut room = [const { MaybeUninit::uninit() }; REMEMBERED_THREADS];
+        let previous = &mut room[..call.threads.min(REMEMBERED_THREADS)];
+        previous.iter_mut().for_each(|slot| _ = slot.write(AtomicI64::new(-1)));
+        // SAFETY: each has just been written.
+        let previous: &[AtomicI64] = unsafe { previous.assume_init_ref() };
         share(call, units, units * CLAIM_CYCLES / cycles as u64, &move |units, thread| {
             let [begin, end] = [units.start, units.end].map(|unit| (unit * items_per_unit).min(items) as i64);
             if !is_set(cancel) {
+                let last = previous.get(thread).map_or(-1, |last| last.swap(end - 1, Relaxed));
                 // SAFETY: generated code vouches for the kernel, and no other thread has this range or this scratch.
-                unsafe { kernel(arguments, begin, end, scratch.wrapping_add(thread * stride)) };
+                unsafe { kernel(arguments, begin, end, scratch.wrapping_add(thread * stride), last) };
             } else {
                 cancelled(call);
             }
         });
     } else if items > 0 {
         // SAFETY: generated code vouches for the kernel.
-        unsafe { kernel(arguments, 0, items, scratch) };
+        unsafe { kernel(arguments, 0, items, scratch, -1) };
     }
     if call.failure.check().is_ok() { 0 } else { -1 }
 }

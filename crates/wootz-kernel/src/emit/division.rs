@@ -30,6 +30,8 @@ pub struct Block<'f> {
     pub rows: Value<'f>,
     pub tiles: Value<'f>,
     pub strips: [Value<'f>; 2],
+    /// False if the thread's last item had the same rows, so that what it prepared of them is still in scratch memory.
+    pub is_new: Value<'f>,
     first_tile: Value<'f>,
     /// The strip number at which prefetching goes back to the first strip.
     restart: Value<'f>,
@@ -67,6 +69,13 @@ impl Division {
         Division { blocks: (blocks.ceil_div(together) * together).min(tiles).max(1), parts, ..alone }
     }
 
+    /// The same blocks, with an item for each strip if there are threads to share them. One that is held up then
+    /// delays the rest the least. This is for templates that heed [`Block::is_new`].
+    pub fn by_strips(self, scope: &Scope, share: Share) -> Division {
+        let Share::Items(..) = share else { return self };
+        Division { parts: (self.strips * (scope.threads - 1).min(1)).max(self.parts), ..self }
+    }
+
     /// Runs `body` for each item of `share`, and returns the number of items.
     pub fn for_blocks<'f>(
         &self,
@@ -81,7 +90,15 @@ impl Division {
         let items = extents.iter().copied().product();
         let (begin, end) =
             if let Share::Items(begin, end) = share { (begin, end) } else { (scope.f.int(0), scope.value(items)) };
+        let [.., previous] = scope.f.parameters::<5>();
+        let block_of = |item: Value<'f>| item.over(scope.value(self.parts));
+        let prepared = scope.f.cell(match share {
+            Share::Items(..) => previous.less(0).select(previous, block_of(previous)),
+            Share::All => scope.f.int(-1),
+        });
         scope.f.for_range(begin, end, |item| {
+            let is_new = !prepared.get().equal(block_of(item));
+            prepared.set(block_of(item));
             let position = unflatten(scope.bind(item, items), &extents);
             let piece = |axis: usize, total: Dim| {
                 [0, 1].map(|next| {
@@ -95,7 +112,7 @@ impl Division {
             let (rows, tiles, strips) = (end_row - first_row, end_tile - first_tile, piece(2, self.strips));
             let site = site.with_flat(batch, scope.bind(scope.value(position[0]), extents[0]));
             let restart = end_row.equal(scope.value(self.rows)).select(scope.f.int(i64::MAX), scope.value(self.strips));
-            body(&site, &Block { first_row, rows, tiles, strips, first_tile, restart, heights });
+            body(&site, &Block { first_row, rows, tiles, strips, is_new, first_tile, restart, heights });
         });
         items
     }

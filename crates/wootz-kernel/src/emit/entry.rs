@@ -310,7 +310,11 @@ impl<'f> Run<'_, 'f> {
         if let Core::CheckIndex { text, .. } = &stages[0].core {
             let (failure, report) = (entry.failure(FailureKind::Index, text), f.stack(Kind::I64.times(1), 2));
             f.if_then(!items.equal(0), || {
-                let status = f.call(Callee::Generated(name), &[arguments, f.int(0), items, report], Kind::I32.times(1));
+                let status = f.call(
+                    Callee::Generated(name),
+                    &[arguments, f.int(0), items, report, f.int(-1)],
+                    Kind::I32.times(1),
+                );
                 f.if_then(!status.equal(0), || entry.fail(failure, report));
             });
         } else {

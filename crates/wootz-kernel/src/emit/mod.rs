@@ -1,6 +1,7 @@
 //! Writes a plan as functions of the loop IR.
 //!
-//! Each kernel is `fn(arguments, begin, end, scratch)`, and computes the items `begin..end`. Its
+//! Each kernel is `fn(arguments, begin, end, scratch, previous)`, and computes the items `begin..end`. `previous` is
+//! the last item of the launch that used the same scratch memory, or -1. Its
 //! arguments are a pointer to the symbols, followed by a pointer for each buffer. Nothing else tells
 //! kernels apart, so the equal layers of a model share one.
 //!
@@ -101,7 +102,7 @@ impl<'a> Site<'a> {
 
 /// Writes `kernel`. Symbol number `symbols`, one past the model's own, is the number of threads.
 fn launch(plan: &Plan, kernel: &Kernel, target: &Target, symbols: usize) -> Launch {
-    let f = Builder::new(&[Kind::Ptr, Kind::I64, Kind::I64, Kind::Ptr]);
+    let f = Builder::new(&[Kind::Ptr, Kind::I64, Kind::I64, Kind::Ptr, Kind::I64]);
     let [arguments, begin, end, scratch] = f.parameters();
     let (buffers, private): (Vec<_>, Vec<_>) =
         kernel.buffers(plan).into_iter().partition(|&buffer| !matches!(plan[buffer].place, Place::Scratch));

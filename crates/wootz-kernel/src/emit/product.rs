@@ -108,7 +108,8 @@ fn plain<'f>(scope: &Scope<'f>, site: &Site, share: Share<'f>, product: &Product
 
     let fitting = target.l2_bytes as i64 / 3 / (4 * typical(run).max(1));
     let wanted = wanted_items(scope, site, share, product, ITEMS_PER_THREAD);
-    let division = Division::new(scope, rows, columns, fitting.clamp(BLOCK_ROWS[0], BLOCK_ROWS[1]), wanted);
+    let division = Division::new(scope, rows, columns, fitting.clamp(BLOCK_ROWS[0], BLOCK_ROWS[1]), wanted)
+        .by_strips(scope, share);
     let table = scope.scratch(taps * division.block_rows * 8);
     let sums = scope.scratch((division.block_rows * width * 4).into());
     let zeros = (!product.lhs.guards.is_empty()).then(|| zeros(scope, run));
@@ -116,7 +117,7 @@ fn plain<'f>(scope: &Scope<'f>, site: &Site, share: Share<'f>, product: &Product
 
     division.for_blocks(scope, site, share, product, |site, block| {
         let row_site = |row: Value<'f>| site.with_flat(&product.rows, scope.bind(block.first_row + row, rows));
-        f.for_range(0, block.rows, |row| {
+        f.for_range(0, block.is_new.select(block.rows, 0), |row| {
             let entries = table.offset(row * scope.value(taps), Kind::Ptr);
             for_taps(scope, &row_site(row), tap_vars, Dim::ZERO, &|site, tap| {
                 let address = scope.pointer(&product.lhs, &site.at);

@@ -73,7 +73,7 @@ pub fn emit<'f>(scope: &Scope<'f>, site: &Site, share: Share<'f>, product: &Prod
     let slice_terms = (terms as u64).div_ceil(slices as u64).next_multiple_of(PANEL as u64) as i64;
     let samples = if product.rows[0] == 0 { stage.shape[0] } else { Dim::ONE };
     let (pairs, columns) = (samples * sample_rows.ceil_div(2), stage.shape[product.column].floor_div(2));
-    let division = Division::even(scope, share, pairs, columns, BLOCK_PAIRS);
+    let division = Division::even(scope, share, pairs, columns, BLOCK_PAIRS).by_strips(scope, share);
     let block_pairs = division.block_rows;
     let halves = Halves {
         scope,
@@ -90,7 +90,7 @@ pub fn emit<'f>(scope: &Scope<'f>, site: &Site, share: Share<'f>, product: &Prod
     let (table, kept) = (scope.scratch((block_pairs * 8).into()), Panels::kept(scope));
 
     division.for_blocks(scope, site, share, product, |site, block| {
-        f.for_range(0, block.rows, |pair| {
+        f.for_range(0, block.is_new.select(block.rows, 0), |pair| {
             table.set_element(pair, halves.factors.offset(pair * slice_terms, Kind::F32));
             halves.combine_rows(site, block, pair);
         });
