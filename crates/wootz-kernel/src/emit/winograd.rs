@@ -13,14 +13,12 @@ use super::scope::Scope;
 use super::tile::{Prefetch, Runs, Tile, strip_width};
 use super::{Share, Site};
 use crate::loops::{Cache, Kind, Value};
-use crate::plan::{PANEL, Product, Slide, Transform, Winograd};
+use crate::plan::{PANEL, Product, Slide, Transform, Winograd, typical};
 
-/// Fewer squares in a block would fetch the weights too often.
-const MIN_SQUARES: i64 = 24;
-/// More would gain nothing.
-const MAX_SQUARES: i64 = 36;
-/// Channels are summed in slices of at most this many, which keeps rounding errors small.
-const SLICE: i64 = 128;
+/// The least and the most squares in a block, if the weights stay in cache from one block to the next.
+const BLOCK_SQUARES: [i64; 2] = [24, 36];
+/// The squares in a block that has to fetch the weights anew. That costs more than patches that overflow the cache.
+const FETCHING_SQUARES: i64 = 48;
 /// The addresses of this many inputs fit in registers.
 const FEW_INPUTS: usize = 12;
 
@@ -33,6 +31,10 @@ struct Convolution<'s, 'f> {
     channels: i64,
     /// For each square of the block and of the next, the value of each row variable at its first output.
     corners: Value<'f>,
+    /// The address of each square's first point.
+    table: Value<'f>,
+    /// Elements from one point of a patch to the next.
+    patch_stride: i64,
 }
 
 /// Writes the convolution, and returns its number of items.
@@ -45,52 +47,32 @@ pub fn emit<'f>(scope: &Scope<'f>, site: &Site, share: Share<'f>, product: &Prod
         |&var: &usize| slide_of(winograd, var).map_or(stage.shape[var], |slide| slide.squares(stage.shape[var]));
     let grid: Vec<Dim> = product.rows.iter().map(along).collect();
 
-    let fitting = scope.target.l2_bytes as i64 / 2 / (4 * points * (channels + width));
-    let squares = grid.iter().copied().product();
-    let division = Division::even(scope, share, squares, columns, fitting.clamp(MIN_SQUARES, MAX_SQUARES));
-    let slice = (channels - 1) / ((channels - 1) / SLICE + 1) + 1;
-    let row_length = (channels as usize).next_multiple_of(PANEL) as i64;
+    let cached = scope.target.l2_bytes as i64 / 4 / points;
+    let block_squares = match channels * typical(columns) <= cached {
+        true => (cached / 2 / (channels + width)).clamp(BLOCK_SQUARES[0], BLOCK_SQUARES[1]),
+        false => FETCHING_SQUARES,
+    };
+    let division = Division::even(scope, share, grid.iter().copied().product(), columns, block_squares);
     // One line more for each point keeps the points out of one another's cache sets.
-    let [patch_stride, sum_stride] = [row_length, width].map(|row| division.block_rows * row + PANEL as i64);
+    let [patch_stride, sum_stride] = [row_length(channels), width].map(|row| division.block_rows * row + PANEL as i64);
     let [patches, sums] = [patch_stride, sum_stride].map(|stride| scope.scratch((points * stride * 4).into()));
     let (table, zeros) = (scope.scratch((division.block_rows * 8).into()), zeros(scope, channels.into()));
     let corners = scope.scratch((2 * division.block_rows * grid.len() as i64 * 8).into());
-    let convolution = Convolution { scope, product, winograd, grid, channels, corners };
+    let convolution = Convolution { scope, product, winograd, grid, channels, corners, table, patch_stride };
 
     division.for_blocks(scope, site, share, product, |site, block| {
         convolution.find_corners(block);
         f.for_range(0, block.rows, |row| {
-            let patch = patches.offset(row * row_length, Kind::F32);
+            let patch = patches.offset(row * row_length(channels), Kind::F32);
             table.set_element(row, patch);
-            convolution.transform_input(&convolution.corner(site, row), zeros, patch, patch_stride);
+            convolution.transform_input(&convolution.corner(site, row), zeros, patch);
         });
-        let panels = panels_of(scope, site, product);
-        let [first_strip, end_strip] =
-            if columns.provably_le(width.into()) { [0, 1].map(|at| f.int(at)) } else { block.strips };
-        f.for_range(first_strip, end_strip, |strip| {
-            let [panels, next_strip] = [strip, block.strip_after(strip)]
-                .map(|strip| panels.skip_panels(strip * scope.target.tile_panels as i64));
+        let [start, end] = if columns.provably_le(width.into()) { [0, 1].map(|at| f.int(at)) } else { block.strips };
+        f.for_range(start, end, |strip| {
             f.for_range(0, points, |point| {
-                f.for_step(0, channels, slice, |channel| {
-                    let (one, terms) = (f.int(1), (f.int(channels) - channel).at_most(slice));
-                    let panels = panels.skip_terms(point * channels + channel);
-                    let is_last = (point * channels + channel + terms).equal(points * channels);
-                    let next = next_strip.or_else(is_last, panels.skip_terms(terms));
-                    block.for_tiles(|number, first_row, rows| {
-                        f.if_then(channel.equal(0), || {
-                            convolution.prefetch(site, block, [first_row, first_row + rows], point, strip * width)
-                        });
-                        let prefetch = Prefetch::share(next, terms, number, block.tiles);
-                        let (table, skip) = (table.offset(first_row, Kind::Ptr), point * patch_stride + channel);
-                        let sums = sums.offset(point * sum_stride + first_row * width, Kind::F32);
-                        let left = Runs { rows, taps: one, table, table_stride: one, skip };
-                        Tile { left, terms, panels, sums, resume: channel, prefetch }.call(
-                            scope,
-                            columns,
-                            strip * width,
-                        );
-                    });
-                });
+                let is_last = point.equal(points - 1);
+                let next = [is_last.select(block.strip_after(strip), strip), is_last.select(f.int(0), point + 1)];
+                convolution.multiply(site, block, [strip, point], next, sums.offset(point * sum_stride, Kind::F32));
             });
             f.for_range(0, block.rows, |row| {
                 let sums = sums.offset(row * width, Kind::F32);
@@ -100,11 +82,45 @@ pub fn emit<'f>(scope: &Scope<'f>, site: &Site, share: Share<'f>, product: &Prod
     })
 }
 
+/// The room for one point of one square, in whole cache lines.
+fn row_length(channels: i64) -> i64 {
+    (channels as usize).next_multiple_of(PANEL) as i64
+}
+
 fn slide_of(winograd: &Winograd, var: usize) -> Option<&Slide> {
     winograd.slides.iter().find(|slide| slide.var == var)
 }
 
 impl<'f> Convolution<'_, 'f> {
+    /// Computes the block's `sums` for one strip and one point. `next` has the strip and the point that follow.
+    fn multiply(&self, site: &Site, block: &Block<'f>, this: [Value<'f>; 2], next: [Value<'f>; 2], sums: Value<'f>) {
+        let (scope, f, channels, [strip, point]) = (self.scope, self.scope.f, self.channels, this);
+        let (columns, width) = (site.stage.shape[self.product.column], strip_width(scope.target));
+        let [panels, next] = [this, next].map(|[strip, point]| {
+            panels_of(scope, site, self.product)
+                .skip_panels(strip * scope.target.tile_panels as i64)
+                .skip_terms(point * channels)
+        });
+        let slices = (channels - 1) / self.winograd.slice + 1;
+        let slice = (channels - 1) / slices + 1;
+        f.for_step(0, channels, slice, |channel| {
+            let terms = if channels % slice == 0 { f.int(slice) } else { (f.int(channels) - channel).at_most(slice) };
+            let (one, panels) = (f.int(1), panels.skip_terms(channel));
+            let next = next.or_else((channel + terms).equal(channels), panels.skip_terms(terms));
+            block.for_tiles(|number, first_row, rows| {
+                let fetch = || self.prefetch(site, block, [first_row, first_row + rows], point, strip * width);
+                f.if_then(channel.equal(0), fetch);
+                let prefetch = Prefetch::share(next, terms, number, block.tiles);
+                let (table, skip) = (self.table.offset(first_row, Kind::Ptr), point * self.patch_stride + channel);
+                let (left, sums) = (
+                    Runs { rows, taps: one, table, table_stride: one, skip },
+                    sums.offset(first_row * width, Kind::F32),
+                );
+                Tile { left, terms, panels, sums, resume: channel, prefetch }.call(scope, columns, strip * width);
+            });
+        });
+    }
+
     fn find_corners(&self, block: &Block<'f>) {
         let scope = self.scope;
         scope.f.for_range(0, block.rows * 2, |row| {
@@ -169,8 +185,8 @@ impl<'f> Convolution<'_, 'f> {
         scope.guard(lhs, &site.at).map_or(exists, |inside| inside & exists).select(scope.pointer(lhs, &site.at), zeros)
     }
 
-    /// Transforms the patch at `corner`, writing its points `stride` elements apart from `out` on.
-    fn transform_input(&self, corner: &Site, zeros: Value<'f>, out: Value<'f>, stride: i64) {
+    /// Transforms the patch at `corner`, writing its first point at `out`.
+    fn transform_input(&self, corner: &Site, zeros: Value<'f>, out: Value<'f>) {
         let (scope, f, vector) = (self.scope, self.scope.f, Kind::F32.times(self.scope.target.lanes));
         let (sides, inputs) = (self.sides(Transform::inputs), self.winograd.volume(Transform::inputs));
         let runs = f.stack(Kind::Ptr.times(1), inputs);
@@ -191,7 +207,7 @@ impl<'f> Convolution<'_, 'f> {
                 prologue.map_or(value, |formula| scope.evaluate(corner, formula, None, Some(value)))
             };
             let out = out.offset(channel, Kind::F32);
-            let store = |at: usize, value| out.offset(at as i64 * stride, Kind::F32).store(value);
+            let store = |at: usize, value| out.offset(at as i64 * self.patch_stride, Kind::F32).store(value);
             apply_all(&self.matrices(|transform| transform.input.clone()), &input, &store);
         });
     }
@@ -250,9 +266,9 @@ fn apply_all<'f>(matrices: &[Matrix], input: &dyn Fn(usize) -> Value<'f>, output
     let outputs: usize = inner.iter().map(Vec::len).product();
     let line = |first| apply(matrix, &(0..matrix[0].len()).map(|at| input(first + at * inputs)).collect::<Vec<_>>());
     let lines: Vec<Vec<Value>> = (0..inputs).map(line).collect();
-    for row in 0..matrix.len() {
+    (0..matrix.len()).for_each(|row| {
         apply_all(inner, &|at| lines[at][row], &|at, value| output(row * outputs + at, value));
-    }
+    });
 }
 
 /// The product of `matrix` and `x`.

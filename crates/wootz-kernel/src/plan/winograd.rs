@@ -10,14 +10,23 @@ use wootz_graph::{Dim, Formula};
 use super::product::add_panels;
 use super::{Core, PANEL, Place, Plan, Product, Stage, Transform, typical, typical_stride};
 
-/// How many times as large as the model's the weights may become. This leaves a library room for its code.
-const MAX_GROWTH: f64 = 2.4;
+/// How many times as large as its model a library may become.
+const MAX_GROWTH: f64 = 2.5;
+/// Bytes of that to leave for code.
+const CODE_BYTES: f64 = 1.5e6;
 /// Bytes that even the smallest model may grow by.
 const FREE_BYTES: f64 = 4e6;
+/// Multiply-adds that a byte must save, as it also takes time to compile and to load.
+const MIN_SAVING: f64 = 0.1;
 /// See [`Transform::error`]. This keeps a layer's error below 1e-5.
 const MAX_ERROR: f64 = 26.0;
-/// Later layers can magnify an error, so its square is charged at this share of their work.
-const ERROR_PRICE: f64 = 2e-5;
+/// A layer is *early* if this many times its own work follows. Later layers can magnify its errors a hundredfold,
+/// and care costs little there.
+const EARLY: f64 = 32.0;
+/// The share of all later work at which the square of a layer's error is charged, and the same for an early layer.
+const ERROR_PRICES: [f64; 2] = [4e-6, 2e-5];
+/// The most channels that a layer sums at a time, and the same for an early layer. Short sums round less.
+const SLICES: [i64; 2] = [1024, 128];
 /// Bounds the code of a transform, which is unrolled.
 const MAX_POINTS: usize = 81;
 /// Rows that a weight must serve for its products to hide the time of fetching it.
@@ -29,6 +38,8 @@ const TRIP_COST: f64 = 6.0;
 #[derive(Clone)]
 pub struct Winograd {
     pub slides: Vec<Slide>,
+    /// The most channels that are summed at a time.
+    pub slice: i64,
     /// What the input transform applies to each element that it reads, as `Step::Operand`.
     pub prologue: Option<Formula>,
 }
@@ -82,22 +93,25 @@ pub(super) fn choose(plan: &mut Plan) {
     for (number, stage) in plan.stages.iter().enumerate().rev() {
         let Some(product) = stage.product() else { continue };
         let Some(layer) = Layer::new(stage, product) else { continue };
-        layers.extend(candidates(plan, stage, &layer, later_work * ERROR_PRICE).map(|all| (number, all)));
+        layers.extend(candidates(plan, stage, &layer, later_work).map(|all| (number, all)));
         later_work += layer.cost(&[], layer.taps, 0.0);
     }
     if layers.is_empty() {
         return;
     }
-    // Each byte gets a price, which rises until the layers' own choices fit.
-    let best = |price: f64| {
-        let total = move |candidate: &Candidate| candidate.cost + price * candidate.growth;
-        layers.iter().filter_map(move |(_, all)| all.iter().min_by(|a, b| total(a).total_cmp(&total(b))))
-    };
-    let (budget, mut price) = (budget(plan), 0.01);
-    while best(price).map(|best| best.growth).sum::<f64>() > budget {
-        price *= 1.1;
+    let mut chosen: Vec<&Candidate> = layers.iter().map(|(_, all)| &all[0]).collect();
+    let mut left = budget(plan);
+    // Each step makes the change that saves most for each byte that it adds.
+    loop {
+        let changes = layers.iter().enumerate().flat_map(|(at, (_, all))| all.iter().map(move |new| (at, new)));
+        let rated = changes.filter_map(|(at, new)| {
+            let (saved, added) = (chosen[at].cost - new.cost, new.growth - chosen[at].growth);
+            (saved > MIN_SAVING * added.max(0.0) && added <= left).then_some((saved / added.max(1.0), at, new))
+        });
+        let Some((_, at, new)) = rated.max_by(|a, b| a.0.total_cmp(&b.0)) else { break };
+        left -= new.growth - std::mem::replace(&mut chosen[at], new).growth;
     }
-    for (&(number, _), best) in layers.iter().zip(best(price)) {
+    for (&(number, _), best) in layers.iter().zip(chosen) {
         if let Some(winograd) = &best.winograd {
             transform(plan, number, winograd.clone());
         }
@@ -114,7 +128,7 @@ fn budget(plan: &Plan) -> f64 {
             model += if sources.insert(weight.source()) { weight.least_bytes() } else { 0 };
         }
     }
-    (model as f64 * MAX_GROWTH - stored as f64).max(FREE_BYTES)
+    (model as f64 * MAX_GROWTH - CODE_BYTES - stored as f64).max(FREE_BYTES)
 }
 
 fn transform(plan: &mut Plan, number: usize, winograd: Winograd) {
@@ -134,8 +148,8 @@ fn transform(plan: &mut Plan, number: usize, winograd: Winograd) {
     }
 }
 
-/// The ways to compute `stage`, if it is a convolution with constant filters.
-fn candidates(plan: &Plan, stage: &Stage, layer: &Layer, error_price: f64) -> Option<Vec<Candidate>> {
+/// The ways to compute `stage`, the direct sum first, if it is a convolution with constant filters.
+fn candidates(plan: &Plan, stage: &Stage, layer: &Layer, later_work: f64) -> Option<Vec<Candidate>> {
     let product = stage.product()?;
     let Place::Weight(weight) = &plan[product.rhs.buffer].place else { return None };
     let (extents, lhs) = (stage.var_extents(), &product.lhs);
@@ -145,7 +159,10 @@ fn candidates(plan: &Plan, stage: &Stage, layer: &Layer, error_price: f64) -> Op
     if !is_run || weight.walk().is_none() || extents[channel].as_fixed()? < PANEL as i64 {
         return None;
     }
-    let mut all = vec![Winograd { slides: vec![], prologue: None }];
+    let direct = Candidate { winograd: None, cost: layer.cost(&[], layer.taps, 0.0), growth: 0.0 };
+    let care = usize::from(later_work >= EARLY * direct.cost);
+    let (slice, error_price) = (SLICES[care], later_work * ERROR_PRICES[care]);
+    let mut all = vec![Winograd { slides: vec![], slice, prologue: None }];
     for tap in (stage.shape.len()..channel).filter(|&tap| extents[tap] != Dim::ONE) {
         let taps = extents[tap].as_fixed().filter(|&taps| taps <= MAX_POINTS as i64)? as usize;
         let (var, [stride, dilation]) = slides_along(plan, product, tap)?;
@@ -153,11 +170,10 @@ fn candidates(plan: &Plan, stage: &Stage, layer: &Layer, error_price: f64) -> Op
         for transform in Transform::all(taps, stride as usize) {
             let slide = Slide { tap, var, spacing: if transform.outputs() > 1 { dilation } else { 1 }, transform };
             let slides = all.iter().map(|winograd| [&winograd.slides[..], std::slice::from_ref(&slide)].concat());
-            longer.extend(slides.map(|slides| Winograd { slides, prologue: None }).filter(is_allowed));
+            longer.extend(slides.map(|slides| Winograd { slides, slice, prologue: None }).filter(is_allowed));
         }
         all = longer;
     }
-    let direct = Candidate { winograd: None, cost: layer.cost(&[], layer.taps, 0.0), growth: 0.0 };
     let candidate = |winograd: Winograd| {
         let points = winograd.volume(Transform::points) as f64;
         let cost = layer.cost(&winograd.slides, points, layer.transform_cost(&winograd))

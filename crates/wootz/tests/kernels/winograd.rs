@@ -75,6 +75,16 @@ fn an_activation_moves_into_the_input_transform_unless_it_would_change_the_paddi
 }
 
 #[test]
+fn many_channels_are_summed_in_slices() {
+    let (random, mut b) = (&mut Random(5), Builder::default());
+    let x = b.input("x", DType::F32, &[1, 1027, 40].map(Dim::fixed)).unwrap();
+    let w = random.weight(&mut b, &[90, 1027, 3]);
+    let y = convolve(&mut b, x, w, 1, &[SAME]);
+    let kernels = check(b, &[y], &[&[]], random);
+    assert_eq!(count(&kernels, "winograd"), 1, "{kernels:?}");
+}
+
+#[test]
 fn weights_grow_by_a_bounded_factor() {
     let (random, mut b) = (&mut Random(4), Builder::default());
     let mut x = b.input("x", DType::F32, &[1, 256, 56, 56].map(Dim::fixed)).unwrap();
@@ -86,5 +96,5 @@ fn weights_grow_by_a_bounded_factor() {
     let program = lower(&optimize(b.finish()).unwrap(), &Target::native(), &Options::default()).unwrap();
     let stored: u64 = program.weights.iter().map(|weight| weight.stored_bytes()).sum();
     let growth = stored as f64 / f64::from(4 * 256 * 256 * 9 * 4);
-    assert!((1.7..2.45).contains(&growth), "{growth}");
+    assert!((1.7..2.5).contains(&growth), "{growth}");
 }
