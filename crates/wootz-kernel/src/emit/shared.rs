@@ -9,9 +9,6 @@ use super::{Share, Site, stage};
 use crate::loops::Value;
 use crate::plan::{SharedLoops, Stage};
 
-/// Items for each thread, so that one which is held up delays the rest only a little.
-const ITEMS_PER_THREAD: i64 = 4;
-
 /// Writes `stages` for the items `begin..end`, and returns the number of items.
 pub fn emit<'f>(scope: &Scope<'f>, stages: &[Stage], loops: &SharedLoops, [begin, end]: [Value<'f>; 2]) -> Dim {
     let (&extent, outer) = loops.extents.split_last().expect("there is a shared loop");
@@ -19,7 +16,8 @@ pub fn emit<'f>(scope: &Scope<'f>, stages: &[Stage], loops: &SharedLoops, [begin
     let blocks = if loops.room == Dim::ONE {
         extent
     } else {
-        let wanted = (scope.threads * ITEMS_PER_THREAD * (scope.threads - 1).min(1)).ceil_div(volume(outer).max(1));
+        let wanted =
+            (scope.threads * loops.blocks_per_thread() * (scope.threads - 1).min(1)).ceil_div(volume(outer).max(1));
         extent.ceil_div(loops.room).max(wanted.min(units))
     };
     let extents = [outer, &[blocks]].concat();

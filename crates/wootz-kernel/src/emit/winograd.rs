@@ -53,6 +53,7 @@ pub fn emit<'f>(scope: &Scope<'f>, site: &Site, share: Share<'f>, product: &Prod
         false => FETCHING_SQUARES,
     };
     let division = Division::even(scope, share, grid.iter().copied().product(), columns, block_squares);
+    let division = division.by_strips(scope, share);
     // One line more for each point keeps the points out of one another's cache sets.
     let [patch_stride, sum_stride] = [row_length(channels), width].map(|row| division.block_rows * row + PANEL as i64);
     let [patches, sums] = [patch_stride, sum_stride].map(|stride| scope.scratch((points * stride * 4).into()));
@@ -61,8 +62,8 @@ pub fn emit<'f>(scope: &Scope<'f>, site: &Site, share: Share<'f>, product: &Prod
     let convolution = Convolution { scope, product, winograd, grid, channels, corners, table, patch_stride };
 
     division.for_blocks(scope, site, share, product, |site, block| {
-        convolution.find_corners(block);
-        f.for_range(0, block.rows, |row| {
+        f.if_then(block.is_new, || convolution.find_corners(block));
+        f.for_range(0, block.is_new.select(block.rows, 0), |row| {
             let patch = patches.offset(row * row_length(channels), Kind::F32);
             table.set_element(row, patch);
             convolution.transform_input(&convolution.corner(site, row), zeros, patch);

@@ -10,7 +10,8 @@ use std::ops::Range;
 use wootz_graph::Dim;
 use wootz_graph::index::volume;
 
-use super::{BufferId, Core, Element, Place, Plan, Product, SharedLoops, Stage, Window, typical, typical_stride};
+use super::band::{self, Halo};
+use super::{BufferId, Core, Element, Place, Plan, SharedLoops, Stage, Window, typical, typical_stride};
 use crate::Target;
 
 /// An iteration this small is not worth sharing between threads, so the shared loops may be short.
@@ -32,29 +33,58 @@ struct Member {
     stage: Stage,
     /// The variable that each shared loop binds, outermost first.
     vars: Vec<usize>,
+    /// Only the first may have one. It then computes what a block of the second reads.
+    halo: Option<Halo>,
 }
 
 /// Divides the stages into kernels, and moves buffers that only one kernel sees into scratch memory.
 pub(super) fn group(plan: &mut Plan, target: &Target) -> Vec<Kernel> {
     let mut groups: Vec<Vec<Member>> = Vec::new();
-    for stage in std::mem::take(&mut plan.stages) {
-        let (mut members, vars) = match find_group(plan, &groups, &stage, target) {
+    let stages = std::mem::take(&mut plan.stages);
+    let mut touches: HashMap<BufferId, usize> = HashMap::new();
+    stages.iter().flat_map(touched).for_each(|element| *touches.entry(element.buffer).or_default() += 1);
+    let mut halos = HashMap::new();
+    for (number, pair) in stages.windows(2).enumerate().filter(|(_, pair)| touches[&pair[0].store.buffer] == 2) {
+        halos.extend(halo(plan, &pair[0], &pair[1], target).map(|halo| (number, halo)));
+    }
+    for (number, stage) in stages.into_iter().enumerate() {
+        let halo = halos.get(&number).copied();
+        let (mut members, vars) = match find_group(plan, &groups, &stage, target).filter(|_| halo.is_none()) {
+            _ if let Some(members) = groups.pop_if(|group| group.len() == 1 && group[0].halo.is_some()) => {
+                (members, shareable_vars(plan, &stage, target))
+            }
             Some((number, vars)) => (groups.remove(number), vars),
             None => (vec![], shareable_vars(plan, &stage, target)),
         };
         members.iter_mut().for_each(|member| member.vars.truncate(vars.len()));
-        members.push(Member { stage, vars });
+        members.push(Member { stage, vars, halo });
         groups.push(members);
     }
     let mut kernels = Vec::new();
     for members in groups {
+        let halo = members[0].halo;
         let (stages, vars): (Vec<_>, Vec<_>) = members.into_iter().map(|member| (member.stage, member.vars)).unzip();
-        let shared = (stages.len() > 1).then(|| SharedLoops::new(plan, &stages, vars, target));
+        let shared = (stages.len() > 1).then(|| SharedLoops::new(plan, &stages, vars, halo, target));
         kernels.push(Kernel { stages: plan.stages.len()..plan.stages.len() + stages.len(), shared });
         plan.stages.extend(stages);
     }
     move_to_scratch(plan, &kernels);
     kernels
+}
+
+/// How `stage` reads the result of `producer`, which nothing else does, if it is a window and they can share bands.
+fn halo(plan: &Plan, producer: &Stage, stage: &Stage, target: &Target) -> Option<Halo> {
+    let input =
+        Window::of(plan, stage).map(|window| window.input).filter(|input| input.buffer == producer.store.buffer)?;
+    let (own, vars) =
+        (band::vars(plan, producer.product().and(Some(producer))?, target)?, band::vars(plan, stage, target)?);
+    let axes = stored_axes(plan, producer, &own);
+    let ((&axis, outer_axes), (&var, outer_vars)) = (axes.split_last()?, vars.split_last()?);
+    let is_same = |(&axis, &var): (&usize, &usize)| input.index[axis] == Dim::var(var, plan[input.buffer].shape[axis]);
+    let is_private = matches!(plan[input.buffer].place, Place::Workspace);
+    (is_private && [axes.len(), vars.len()] == [own.len(); 2] && outer_axes.iter().zip(outer_vars).all(is_same))
+        .then_some(())?;
+    Halo::of(producer, stage, input, axis, var)
 }
 
 fn move_to_scratch(plan: &mut Plan, kernels: &[Kernel]) {
@@ -67,7 +97,7 @@ fn move_to_scratch(plan: &mut Plan, kernels: &[Kernel]) {
             let stage = &plan.stages[number];
             let (id, axes) = (stage.store.buffer, stored_axes(plan, stage, vars));
             if users[&id] == 1 && matches!(plan[id].place, Place::Workspace) && axes.len() == vars.len() {
-                shared.shrink(&mut plan[id], &axes);
+                shared.shrink(&mut plan[id], &axes, number - kernel.stages.start);
             }
         }
         kernel.stages.clone().for_each(|number| work_in_place(plan, kernel, number));
@@ -111,17 +141,14 @@ fn touched(stage: &Stage) -> impl Iterator<Item = &Element> {
     stage.reads().chain([&stage.store])
 }
 
-/// Whether `product` may be computed a block of rows at a time, although each block reads its whole right operand.
-fn runs_in_blocks(plan: &Plan, product: &Product, _target: &Target) -> bool {
-    !matches!(plan[product.rhs.buffer].place, Place::Weight(_))
-}
-
 /// The variables that loops shared with other stages could bind, outermost first.
 fn shareable_vars(plan: &Plan, stage: &Stage, target: &Target) -> Vec<usize> {
     match &stage.core {
-        Core::Product(product) if runs_in_blocks(plan, product, target) => [&product.batch[..], &product.rows].concat(),
-        // Blocks would cut the lines whose outputs share their loads.
-        Core::Reduce(..) if Window::of(plan, stage).is_some() => vec![],
+        _ if let Some(vars) = band::vars(plan, stage, target) => vars,
+        // Each block reads the whole right operand, which for large weights would cost too much.
+        Core::Product(product) if !matches!(plan[product.rhs.buffer].place, Place::Weight(_)) => {
+            [&product.batch[..], &product.rows].concat()
+        }
         // A variable that moves along the memory of the main operand has to stay inside, for vectors.
         Core::None | Core::Reduce(..) => {
             let is_reduction = matches!(stage.core, Core::Reduce(..));

@@ -3,6 +3,7 @@
 //! A [`Stage`] is one loop nest that writes one buffer. Its index variables are numbered as in the
 //! graph: the axes of its shape, then those it reduces. Indices computed from data follow those.
 
+mod band;
 mod cheap;
 mod direct;
 mod factor;
@@ -93,8 +94,8 @@ pub struct Buffer {
     order: Vec<usize>,
     /// An axis whose stride is rounded up to an odd number of cache lines.
     spaced_axis: Option<usize>,
-    /// In scratch memory, the axis of which only the current block is held.
-    blocked_axis: Option<usize>,
+    /// In scratch memory, the axis of which only the current block is held, and where that starts.
+    blocked_axis: Option<(usize, Dim)>,
     /// The room that the layout takes.
     elements: Dim,
 }

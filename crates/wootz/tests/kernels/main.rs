@@ -1,6 +1,7 @@
 //! Holds generated code against the interpreter, on seeded random shapes and at every vector width.
 
 mod attention;
+mod bands;
 mod control;
 mod elements;
 mod graphs;
