@@ -440,6 +440,28 @@ fn optimizing_for_size_keeps_a_convolutions_weights_small() {
 }
 
 #[test]
+fn optimizing_for_size_keeps_narrow_and_shared_weights_small() {
+    let desk = Desk::new();
+    let values = || (0..512 * 512).map(|at| 1025 + at % 1013);
+    let narrow =
+        Model::new(17).input("x", DType::F16, "n, 512").weight("w", &tensor(DType::F16, &[512, 512], values()));
+    narrow.node("MatMul", "x, w", "y", []).output("y").save(&desk.path("narrow.onnx"));
+    let shared = Model::new(17).input("ids", DType::I64, "n").weight("w", &tensor(DType::F32, &[512, 512], values()));
+    shared
+        .node("Gather", "w, ids", "x", [])
+        .node("MatMul", "x, w", "y", [])
+        .output("y")
+        .save(&desk.path("shared.onnx"));
+    for name in ["narrow", "shared"] {
+        desk.done(&format!("compile {name}.onnx -o {name}.so --optimize size"));
+        let [model, library] =
+            ["onnx", "so"].map(|kind| fs::metadata(desk.path(&format!("{name}.{kind}"))).unwrap().len());
+        assert!(library < model + (100 << 10), "{name}: {library} bytes for {model}");
+        desk.done(&format!("check {name}.onnx --optimize size"));
+    }
+}
+
+#[test]
 fn check_takes_inputs_or_makes_them_up() {
     let desk = Desk::compiled();
     let agrees = "agrees        with the interpreter, to a tolerance of 0.001\n";

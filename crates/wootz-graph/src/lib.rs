@@ -27,6 +27,6 @@ pub use formula::{Binary, Formula, Index, Read, Step, StepId, Unary};
 pub use graph::{Absence, Access, Check, Graph, Message, Node, Op, Port, Reduce, Symbol, Type, ValueId};
 pub use interpret::interpret;
 pub use minifloat::Minifloat;
-pub use optimize::optimize;
+pub use optimize::{optimize, optimize_for_size};
 pub use tensor::{Scalar, Tensor};
 pub use wootz_abi::DType;

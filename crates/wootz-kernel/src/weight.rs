@@ -103,6 +103,12 @@ impl Weight {
         if matches!(self.layout, Layout::NarrowPanels(_)) { DType::BF16 } else { self.tensor.dtype() }
     }
 
+    /// The share of the f32 values whose magnitude is less than `limit`.
+    pub(crate) fn share_below(&self, limit: f32) -> f64 {
+        let values = self.tensor.bytes().as_chunks().0;
+        values.iter().filter(|&&bytes| f32::from_le_bytes(bytes).abs() < limit).count() as f64 / values.len() as f64
+    }
+
     /// The sum of the squares of each term's weights, and of each column's, in the first matrix of `walk`.
     pub(crate) fn sums_of_squares(&self, walk: &Walk) -> [Vec<f32>; 2] {
         let source: &[[u8; 4]] = self.tensor.bytes().as_chunks().0;

@@ -123,7 +123,9 @@ pub(crate) fn pipeline(
     let target = options.resolve_target()?;
 
     progress("rewriting the graph");
-    let graph = wootz_graph::optimize(graph).map_err(Error::new)?;
+    let graph =
+        if options.for_kernels().small { wootz_graph::optimize_for_size(graph) } else { wootz_graph::optimize(graph) };
+    let graph = graph.map_err(Error::new)?;
     if matches!(goal, Goal::Text(Stage::Graph)) {
         return Ok(graph.to_string());
     }

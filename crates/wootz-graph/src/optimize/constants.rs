@@ -38,7 +38,10 @@ fn foldable_sources<'a>(context: &'a Context, node: &Node) -> Option<Vec<&'a Nod
     let operand_lens =
         node.operands.iter().map(|&operand| graph[operand].ty.fixed_len()).collect::<Option<Vec<_>>>()?;
     let work = node.work(operand_lens.first().copied().unwrap_or(0))?;
+    let bytes = |node: &Node| node.ty.fixed_len().unwrap_or(0).saturating_mul(node.ty.dtype.size());
+    let widens = len > SMALL && bytes(node) > sources.iter().map(|&source| bytes(&graph[source])).sum();
     let is_affordable = len <= limit
+        && (context.may_widen || !widens)
         && operand_lens.iter().all(|&len| len <= source_len.max(SMALL))
         && work <= BASE_WORK + WORK_PER_ELEMENT * source_len;
     // Kernels read through such a view as they pack the weight, which saves a copy of it.

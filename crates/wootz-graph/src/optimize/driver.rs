@@ -9,12 +9,13 @@ use std::hash::BuildHasher;
 use super::{Context, Edit, Rewrite};
 use crate::{Error, Graph, Node, Op, Result, ValueId};
 
-pub(super) fn apply(mut graph: Graph, rewrites: &[(&str, Rewrite)]) -> Result<Graph> {
+pub(super) fn apply(mut graph: Graph, rewrites: &[(&str, Rewrite)], may_widen: bool) -> Result<Graph> {
     let uses = graph.use_counts();
     let nodes = std::mem::take(&mut graph.nodes);
     let constants = nodes.iter().filter(|node| matches!(node.op, Op::Constant(_)));
     let constant_len = constants.filter_map(|node| node.ty.fixed_len()).sum();
-    let mut driver = Driver { context: Context { graph, constant_len }, holds: Vec::new(), by_hash: HashMap::new() };
+    let mut driver =
+        Driver { context: Context { graph, constant_len, may_widen }, holds: Vec::new(), by_hash: HashMap::new() };
 
     let mut renamed = vec![None; nodes.len()];
     for (number, mut node) in nodes.into_iter().enumerate().filter(|&(number, _)| uses[number] > 0) {
@@ -69,7 +70,7 @@ impl Driver {
                 continue 'node;
             }
             for block in node.op.blocks_mut() {
-                *block = apply(std::mem::take(block), rewrites)?;
+                *block = apply(std::mem::take(block), rewrites, self.context.may_widen)?;
             }
             return Ok(self.insert(node));
         }

@@ -26,6 +26,8 @@ struct Context {
     graph: Graph,
     /// The number of constant elements that the model came with.
     constant_len: usize,
+    /// Whether a large constant may be folded into one of a wider type.
+    may_widen: bool,
 }
 
 /// Fails only if the model is certain to fail.
@@ -46,8 +48,17 @@ const REWRITES: &[(&str, Rewrite)] = &[
 ///
 /// Afterwards a formula has no unused step or operand, and a map may have no operand at all.
 pub fn optimize(graph: Graph) -> Result<Graph> {
+    rewrite(graph, true)
+}
+
+/// As [`optimize`], but a weight is widened when the model runs, and so keeps its size.
+pub fn optimize_for_size(graph: Graph) -> Result<Graph> {
+    rewrite(graph, false)
+}
+
+fn rewrite(graph: Graph, may_widen: bool) -> Result<Graph> {
     graph.verify()?;
-    let graph = driver::apply(graph, REWRITES)?;
+    let graph = driver::apply(graph, REWRITES, may_widen)?;
     graph.verify()?;
     Ok(graph)
 }

@@ -1,6 +1,6 @@
 //! Divides a product into items: blocks of rows, each against some of the strips of columns.
 //!
-//! Tiles are as equal in height as they can be, so the first of several is more than half as tall as the tallest.
+//! Tiles are as equal in height as they can be, so none of several is less than half as tall as the tallest.
 
 use wootz_graph::Dim;
 use wootz_graph::index::unflatten;

@@ -148,7 +148,7 @@ impl<'f> Tile<'f> {
     }
 
     /// As [`Tile::call`], with `addend` added to the panels, which are left in `kept` as f32.
-    /// The tile must be more than half as tall as the tallest, as the first of several is.
+    /// The product must have several tiles, so that none is less than half as tall as the tallest.
     pub fn call_and_keep(
         self,
         scope: &Scope<'f>,
@@ -223,7 +223,7 @@ pub fn function(target: &Target, variant: Variant) -> Function {
         }
     };
     let tallest = target.tile_rows as i64;
-    let heights: Vec<i64> = (if kept.is_some() { tallest / 2 + 1 } else { 1 }..=tallest).rev().collect();
+    let heights: Vec<i64> = (if kept.is_some() { (tallest + 1) / 2 } else { 1 }..=tallest).rev().collect();
     branch(rows, &heights, &|rows| multiply(&tile, target, rows, variant.panels, kept, addend));
     f.finish(&variant.name(), false)
 }

@@ -153,7 +153,12 @@ fn is_row_total<'p>(
     };
     let at = [&total.index[..], &[Dim::var(stage.shape.len(), extent)]].concat();
     let is_term = |read: &Element| read.buffer == term.buffer && compose(&read.index, &at) == term.index;
-    matches!(terms.value.step(*power), Step::Binary(Binary::Sub, ..))
+    // Only less the row's maximum are the terms near 1, so that their sum can wait for the division.
+    let is_peak = |read: &Element| {
+        writer(read.buffer)
+            .is_some_and(|peak| matches!(peak.core, Core::Reduce(Reduce::Max, _)) && peak.extents == sum.extents)
+    };
+    matches!(*terms.value.step(*power), Step::Binary(Binary::Sub, _, shift) if plain_read(terms, &terms.value, shift).is_some_and(is_peak))
         && matches!(sum.value.step(sum.value.result()), Step::Operand(_))
         && sum.extents == stage.extents
         && !total.index.iter().any(|position| position.has_var(stage.shape.len()))

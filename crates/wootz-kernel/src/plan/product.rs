@@ -97,7 +97,9 @@ pub(super) fn choose(plan: &mut Plan, stage: &mut Stage, options: &Options) {
         is_direct: false,
         unpacked: None,
     };
-    let walk = walk_of_weight(plan, stage, &product);
+    // Panels would be a second copy of a weight that is read elsewhere, or would be mostly padding.
+    let enlarges = plan[product.rhs.buffer].strides.is_some() || typical(stage.shape[column]) < PANEL as i64 * 3 / 4;
+    let walk = walk_of_weight(plan, stage, &product).filter(|_| !(options.small && enlarges));
     // A filter over many channels is worth a channels-last copy, which Winograd's transforms need too.
     let wants_copy = taps > 1 && taps == stage.extents.len() && typical(stage.extents[taps - 1]) >= MIN_RUN;
     if walk.is_none() || wants_copy || !direct::suits(plan, stage, &product) {

@@ -159,6 +159,7 @@ fn candidates(plan: &Plan, stage: &Stage, layer: &Layer, later_work: f64) -> Opt
     if !is_run || weight.walk().is_none() || extents[channel].as_fixed()? < PANEL as i64 {
         return None;
     }
+    plan.is_finite(&product.rhs).then_some(())?;
     let direct = Candidate { winograd: None, cost: layer.cost(&[], layer.taps, 0.0), growth: 0.0 };
     let care = usize::from(later_work >= EARLY * direct.cost);
     let (slice, error_price) = (SLICES[care], later_work * ERROR_PRICES[care]);

@@ -151,3 +151,15 @@ fn transposing_stages_handle_edges_padding_and_other_operands() {
         b.indexed(&[columns + 2, rows + 3], |at| Expr::read_or(x, [Dim::ONE, at[1] - 2, at[0] - 1], fill)).unwrap();
     check(b, &[sum, wide, padded], &[&[0, 3], &[1, 1], &[16, 32], &[5, 131], &[150, 19]], &mut Random(3));
 }
+
+#[test]
+fn exponentials_that_are_not_less_their_maximum_are_divided_before_the_product() {
+    let mut b = Builder::default();
+    let [scores, values] = ["scores", "values"].map(|name| b.input(name, DType::F32, &[32.into(), 32.into()]).unwrap());
+    let terms = b.map([scores], |[score]| (score - -83.0).exp()).unwrap();
+    let total = b.reduce(Reduce::Sum, terms, &[1]).unwrap();
+    let weights = b.map([terms, total], |[term, total]| term / total).unwrap();
+    let values = b.map([values], |[value]| value + 1000.0).unwrap();
+    let y = matmul(&mut b, weights, values);
+    check(b, &[y], &[&[]], &mut Random(9));
+}

@@ -82,11 +82,17 @@ fn a_sample_has_the_same_bits_in_any_batch() {
 }
 
 #[test]
-fn weights_of_unlike_sizes_are_never_added() {
+fn sparse_weights_and_those_of_unlike_sizes_are_never_added() {
     let weight = Random(4).tensor(DType::F32, &[256, 256]);
     let tiny_term = changed(&weight, |at, x| if at / 256 == 9 { x * 1e-4 } else { x });
     let tiny_column = changed(&weight, |at, x| if at % 256 == 9 { x * 1e-4 } else { x });
     let infinite = changed(&weight, |at, x| if at == 9 { f64::INFINITY } else { x });
+    let permutation = changed(&weight, |at, x| f64::from(at / 256 * 7 % 256 == at % 256) + x * 1e-9);
+    let triangle = changed(&weight, |at, _| f64::from(at / 256 <= at % 256));
     assert!(halves(&native(&layer(weight), false)));
-    assert!([tiny_term, tiny_column, infinite].into_iter().all(|weight| !halves(&native(&layer(weight), false))));
+    assert!(
+        [tiny_term, tiny_column, infinite, permutation, triangle]
+            .into_iter()
+            .all(|weight| !halves(&native(&layer(weight), false)))
+    );
 }
