@@ -36,7 +36,8 @@ fn filters_along_one_axis_at_any_length() {
 fn filters_of_any_shape_over_images_and_volumes() {
     let random = &mut Random(2);
     let [flat, wide] = [0, 2].map(|pad| Slide { pads: [pad; 2], ..SAME });
-    let layers: [(&[i64], &[i64], i64, &[Slide]); 6] = [
+    type Layer<'a> = (&'a [i64], &'a [i64], i64, &'a [Slide]);
+    let layers: [Layer; 6] = [
         (&[9, 17], &[1, 7], 1, &[flat, wide]),
         (&[17, 9], &[7, 1], 1, &[wide, flat]),
         (&[13, 11], &[5, 5], 2, &[wide; 2]),
