@@ -456,7 +456,7 @@ fn optimizing_for_size_keeps_narrow_and_shared_weights_small() {
         desk.done(&format!("compile {name}.onnx -o {name}.so --optimize size"));
         let [model, library] =
             ["onnx", "so"].map(|kind| fs::metadata(desk.path(&format!("{name}.{kind}"))).unwrap().len());
-        assert!(library < model + (100 << 10), "{name}: {library} bytes for {model}");
+        assert!(library < model * 3 / 2, "{name}: {library} bytes for {model}");
         desk.done(&format!("check {name}.onnx --optimize size"));
     }
 }

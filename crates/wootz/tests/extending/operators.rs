@@ -151,7 +151,7 @@ fn a_survey_honours_the_hook() {
         }
     }
     let file = tempfile::NamedTempFile::new().unwrap();
-    one_node("known").node("Op", "y", "z", []).in_domain("unknown").save(file.path());
+    one_node("known").node("Op", "y", "z", []).in_domain("unknown").output("z").save(file.path());
     let options = wootz_onnx::ImportOptions { custom: Some(&Only), ..Default::default() };
     let unsupported = wootz_onnx::survey_with(file.path(), &options).unwrap().unsupported;
     assert_eq!(unsupported.iter().map(|node| &node.op_type).collect::<Vec<_>>(), ["unknown.Op"]);
