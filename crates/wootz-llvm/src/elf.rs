@@ -47,6 +47,10 @@ impl WeightLayout {
         // The padding lets a vector load start at any weight's last element, and keeps the section from being empty.
         Ok(Self { order, bytes: end + ALIGNMENT as u64 })
     }
+
+    pub fn bytes(&self) -> u64 {
+        self.bytes
+    }
 }
 
 fn file_header(e_type: elf::FileType) -> FileHeader {

@@ -13,7 +13,7 @@ use rayon::prelude::*;
 use std::{
     env,
     fs::{self, File},
-    io::{self, Write},
+    io::{self, Read, Write},
     path::Path,
     process::Command,
     sync::atomic::{AtomicUsize, Ordering},
@@ -57,7 +57,11 @@ pub fn link_library(parts: LibraryParts<'_>, output: &Path, progress: &(dyn Fn(&
     // This one has no name, so it vanishes even if the process is killed.
     let data = tempfile::tempfile_in(folder).map_err(cannot_write)?;
 
-    let lookup = lookup::module(&descriptor.weights) + "@wootz_weights = external hidden constant i8";
+    let huge_bytes = if layout.bytes() >= MIN_HUGE_BYTES { layout.bytes() } else { 0 };
+    let lookup = lookup::module(&descriptor.weights)
+        + &format!(
+            "@wootz_weights = external hidden constant i8\n@wootz_huge_bytes = hidden constant i64 {huge_bytes}"
+        );
     let mut objects = Ok(Vec::new());
     let written = rayon::in_place_scope(|scope| {
         scope.spawn(|_| objects = compile_modules(modules, &lookup, cpu, passes, progress));
@@ -71,8 +75,24 @@ pub fn link_library(parts: LibraryParts<'_>, output: &Path, progress: &(dyn Fn(&
     let workshop = tempfile::Builder::new().prefix(".wootz-").tempdir_in(folder).map_err(cannot_write)?;
     let exports = [wootz_support::EXPORTS, lookup::EXPORTS].concat();
     let inputs = write_inputs(workshop.path(), &objects, &exports, cannot_write)?;
-    run_lld(lld, workshop.path(), &inputs, Some(data))?;
-    fs::rename(workshop.path().join(LINKED), output).map_err(cannot_write)
+    run_lld(lld, workshop.path(), &inputs, Some(data), huge_bytes > 0)?;
+    let linked = workshop.path().join(LINKED);
+    if huge_bytes > 0 {
+        rewrite_in_huge_pages(&linked).map_err(cannot_write)?;
+    }
+    fs::rename(linked, output).map_err(cannot_write)
+}
+
+/// The page cache holds a file in pieces no larger than those that it was written in, and lld writes small ones.
+fn rewrite_in_huge_pages(path: &Path) -> io::Result<()> {
+    let mut old = File::open(path)?;
+    fs::remove_file(path)?;
+    let (mut new, mut page) = (File::create_new(path)?, Vec::new());
+    while (&mut old).take(HUGE_PAGE).read_to_end(&mut page)? > 0 {
+        new.write_all(&page)?;
+        page.clear();
+    }
+    new.set_permissions(old.metadata()?.permissions())
 }
 
 /// Links an object that holds the look-up of weights and all that it refers to, and returns the library's bytes.
@@ -80,7 +100,7 @@ pub(crate) fn link_lookup(object: &[u8]) -> Result<Vec<u8>, Error> {
     let cannot_write = |cause| Error::Write { path: env::temp_dir(), cause };
     let workshop = tempfile::tempdir().map_err(cannot_write)?;
     let inputs = write_inputs(workshop.path(), &[object], lookup::EXPORTS, cannot_write)?;
-    run_lld(toolchain::lld()?, workshop.path(), &inputs, None)?;
+    run_lld(toolchain::lld()?, workshop.path(), &inputs, None, false)?;
     fs::read(workshop.path().join(LINKED)).map_err(cannot_write)
 }
 
@@ -117,6 +137,9 @@ fn write_inputs(
 
 /// The CPU for code that may run before any check.
 pub(crate) const BASELINE: Cpu<'_> = Cpu { name: "x86-64", features: "" };
+const HUGE_PAGE: u64 = 2 << 20;
+/// Weights of this size outrun the CPU's cache of address translations, and kernels that stream them stall on each page.
+const MIN_HUGE_BYTES: u64 = 8 << 20;
 const SCRIPT: &str = "script.ld";
 const LINKED: &str = "linked";
 
@@ -150,11 +173,15 @@ fn linker_script(exports: &[&str]) -> String {
     )
 }
 
-fn run_lld(lld: &Path, workshop: &Path, inputs: &[String], data: Option<File>) -> Result<(), Error> {
+fn run_lld(lld: &Path, workshop: &Path, inputs: &[String], data: Option<File>, is_huge: bool) -> Result<(), Error> {
     let mut command = Command::new(lld);
     command.current_dir(workshop).args(["-flavor", "gnu", "-shared", "-o", LINKED, "-T", SCRIPT]);
     command.args(["-z", "defs", "-z", "now", "-z", "noexecstack", "-Bsymbolic"]);
     command.args(["--gc-sections", "--strip-debug", "--eh-frame-hdr"]);
+    if is_huge {
+        // A huge page needs an address and a position in the file that are aligned alike.
+        command.args(["-z", &format!("max-page-size={HUGE_PAGE}")]);
+    }
     if let Some(data) = data {
         // The data object has no name, so lld opens it through its standard input.
         command.arg("/proc/self/fd/0").stdin(data);

@@ -36,6 +36,27 @@ pub static LLVM_IR: &str = include_str!(concat!(env!("OUT_DIR"), "/support.ll"))
 /// The symbols that a compiled library exports.
 pub const EXPORTS: &[&str] = &["__tvm_ffi_main", "wootz_last_error", "wootz_run", "wootz_set_externals"];
 
+/// Runs when the library is loaded. It asks that weights which are not in the page cache yet be read into huge pages.
+#[cfg(wootz_library)]
+extern "C" fn initialise() {
+    unsafe extern "C" {
+        static wootz_weights: u8;
+        /// Zero if the weights are too small for huge pages.
+        static wootz_huge_bytes: usize;
+    }
+    // SAFETY: wootz-llvm defines both, and starts the weights on a page. The advice changes no data.
+    unsafe {
+        if wootz_huge_bytes > 0 {
+            sys::madvise((&raw const wootz_weights).cast_mut(), wootz_huge_bytes, sys::MADV_HUGEPAGE);
+        }
+    }
+}
+
+#[cfg(wootz_library)]
+#[used]
+#[unsafe(link_section = ".init_array")]
+static INITIALISER: extern "C" fn() = initialise;
+
 /// Runs when the library is unloaded, or the process exits. Other threads may still be inside a call at exit, so
 /// each step leaves alone whatever is in use.
 extern "C" fn finalise() {
