@@ -221,7 +221,11 @@ impl<'f> Scope<'f> {
                 let count = lanes.map_or(self.target.lanes, |lanes| lanes.count);
                 let pointer = match location {
                     Location::Uniform(pointer) => pointer.offset(self.f.int(0).spread(count), Kind::I8),
-                    Location::Vector(pointer) => pointer,
+                    // Even a load that is wholly masked off takes hundreds of cycles if its page is not there.
+                    Location::Vector(pointer) => match guard.filter(|exists| exists.lanes() * pointer.lanes() == 1) {
+                        Some(exists) => exists.select(pointer, self.arguments),
+                        None => pointer,
+                    },
                 };
                 let mask = guard.into_iter().chain(lanes.and_then(|lanes| lanes.mask)).reduce(|a, b| a & b);
                 pointer.load_masked(mask, fill.spread(count))

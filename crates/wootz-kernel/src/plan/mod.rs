@@ -349,7 +349,9 @@ impl Stage {
             _ => 0,
         };
         let per_element = volume(&self.extents) * per_term + 2 * (steps + scalar_steps * lanes as i64);
-        (volume(&self.shape) * per_element).floor_div(2 * lanes as i64)
+        // A product with few rows waits for its right operand: two cycles a line at best.
+        let fetched = self.product().map_or(Dim::ZERO, |product| volume(&self.extents) * self.shape[product.column]);
+        (volume(&self.shape) * per_element).floor_div(2 * lanes as i64) + fetched.floor_div(PANEL as i64 / 2)
     }
 }
 

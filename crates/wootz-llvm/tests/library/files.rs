@@ -2,7 +2,7 @@
 
 use crate::models::{BASELINE, FACTORS, Model, Plan};
 use object::{
-    Endianness, Object, ObjectSymbol, elf,
+    Endianness, Object, ObjectSegment, ObjectSymbol, elf,
     read::elf::{ElfFile64, FileHeader},
 };
 use std::{collections::BTreeSet, fs, io, slice};
@@ -169,4 +169,17 @@ fn support_code_has_nothing_specific_to_x86() {
     for forbidden in ["@llvm.x86.", " asm ", "module asm", "x86_fp80", " byval("] {
         assert_eq!(ir.lines().find(|line| line.contains(forbidden) && !line.starts_with(';')), None);
     }
+}
+
+#[test]
+fn large_weights_lie_where_huge_pages_can_map_them() {
+    let mut model = Model::probe();
+    model.add_weight(DType::U8, 0, (0..9 << 20).map(|at| (at % 251) as u8).collect());
+    check_weights(&model);
+    let (_folder, path) = model.link();
+    let bytes = fs::read(path).unwrap();
+    let file = ElfFile64::<Endianness>::parse(&*bytes).unwrap();
+    let weights = file.segments().last().unwrap();
+    assert!(weights.size() > 9 << 20 && weights.align() == 2 << 20);
+    assert!((weights.address() - weights.file_range().0).is_multiple_of(2 << 20));
 }
