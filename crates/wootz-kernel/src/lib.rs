@@ -26,6 +26,8 @@ pub struct Options {
     pub strict_math: bool,
     /// Avoids algorithms that make weights larger.
     pub small: bool,
+    /// Rounds both operands of a product with f32 weights to bf16, if the target then multiplies faster.
+    pub bf16: bool,
     /// Calls the external function [`PROFILE_HOOK`] just before and just after each kernel.
     pub profile: bool,
 }
@@ -36,6 +38,7 @@ pub const PROFILE_HOOK: &str = "wootz.profile.mark";
 
 /// Generates the code and weights that compute `graph` on `target`.
 pub fn lower(graph: &Graph, target: &Target, options: &Options) -> Result<Program, Error> {
+    let options = &Options { bf16: options.bf16 && target.dots.contains(&loops::Dot::Bf16), ..options.clone() };
     let program = emit::program(graph, &plan::make(graph, target, options), target, options);
     for function in &program.functions {
         function.verify().map_err(|why| Error(format!("internal error in generated code: {why}")))?;

@@ -1,12 +1,19 @@
 //! CPUs, as data. Nothing else in the compiler asks which CPU it is generating for.
 
 use crate::Error;
+use crate::loops::Dot;
 
 /// What code generation needs to know of a CPU.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Target {
-    /// LLVM's name for the CPU, which is also ours.
+    /// Our name for it.
+    pub name: &'static str,
+    /// LLVM's name for the CPU.
     pub cpu: &'static str,
+    /// What it has beyond `cpu`, in LLVM's notation.
+    pub features: &'static str,
+    /// The dot products that it has instructions for.
+    pub dots: &'static [Dot],
     /// f32 elements in one vector: 4, 8 or 16. LLVM splits vectors that are too wide for `cpu`.
     pub lanes: usize,
     /// Rows of the register tile.
@@ -19,21 +26,54 @@ pub struct Target {
     pub l2_bytes: usize,
 }
 
-const BASELINE: Target =
-    Target { cpu: "x86-64", lanes: 4, tile_rows: 2, tile_panels: 1, tile_depth: 384, l2_bytes: 256 << 10 };
+const V1: Target = Target {
+    name: "x86-64",
+    cpu: "x86-64",
+    features: "",
+    dots: &[Dot::Halves],
+    lanes: 4,
+    tile_rows: 2,
+    tile_panels: 1,
+    tile_depth: 384,
+    l2_bytes: 256 << 10,
+};
+const V2: Target = Target { name: "x86-64-v2", cpu: "x86-64-v2", dots: &[Dot::Halves, Dot::TameBytes], ..V1 };
+const V3: Target = Target { name: "x86-64-v3", cpu: "x86-64-v3", lanes: 8, tile_rows: 6, l2_bytes: 512 << 10, ..V2 };
+const V4: Target =
+    Target { name: "x86-64-v4", cpu: "x86-64-v4", lanes: 16, tile_panels: 4, tile_depth: 256, l2_bytes: 1 << 20, ..V3 };
+const VNNI: &[Dot] = &[Dot::Halves, Dot::Bytes];
 
 impl Target {
-    /// Every known CPU, each a superset of the one before.
-    pub const ALL: [Target; 4] = [
-        BASELINE,
-        Target { cpu: "x86-64-v2", ..BASELINE },
-        Target { cpu: "x86-64-v3", lanes: 8, tile_rows: 6, tile_panels: 1, tile_depth: 384, l2_bytes: 512 << 10 },
-        Target { cpu: "x86-64-v4", lanes: 16, tile_rows: 6, tile_panels: 4, tile_depth: 256, l2_bytes: 1 << 20 },
+    /// Every known CPU, the slowest first.
+    pub const ALL: [Target; 7] = [
+        V1,
+        V2,
+        V3,
+        Target { name: "x86-64-v3+vnni", features: "+avxvnni", dots: VNNI, ..V3 },
+        V4,
+        Target { name: "x86-64-v4+vnni", features: "+avx512vnni", dots: VNNI, ..V4 },
+        Target {
+            name: "x86-64-v4+vnni+bf16",
+            features: "+avx512vnni,+avx512bf16",
+            dots: &[Dot::Halves, Dot::Bytes, Dot::Bf16],
+            ..V4
+        },
     ];
 
     /// The best description that this machine can run.
     pub fn native() -> Target {
-        Target::ALL[native_level()].clone()
+        Target::ALL.into_iter().rfind(Target::runs_here).unwrap_or(V1)
+    }
+
+    /// Whether this machine can run its code.
+    pub fn runs_here(&self) -> bool {
+        self.features.split_terminator(',').chain([self.cpu]).all(machine_has)
+    }
+
+    /// The description of the CPU that runs the code. Tests try one CPU's shapes on another, and then the two differ.
+    pub(crate) fn hardware(&self) -> Target {
+        let is_it = |known: &Target| (known.cpu, known.features) == (self.cpu, self.features);
+        Target::ALL.into_iter().find(is_it).unwrap_or_else(|| self.clone())
     }
 
     /// How many vector registers there are.
@@ -43,29 +83,33 @@ impl Target {
 
     /// The CPU called `name`, or this machine's for `native`.
     pub fn named(name: &str) -> Result<Target, Error> {
-        let known = Target::ALL.into_iter().find(|target| target.cpu == name);
+        let known = Target::ALL.into_iter().find(|target| target.name == name);
         known.or_else(|| (name == "native").then(Target::native)).ok_or_else(|| {
-            let names = Target::ALL.map(|target| target.cpu).join(", ");
+            let names = Target::ALL.map(|target| target.name).join(", ");
             Error(format!("unknown target \"{name}\"; choose from native, {names}"))
         })
     }
 }
 
-/// The highest microarchitecture level of the x86-64 psABI that this machine has, counted from 0.
+/// Whether this machine has a feature, or a microarchitecture level of the x86-64 psABI.
 #[cfg(target_arch = "x86_64")]
-fn native_level() -> usize {
+fn machine_has(name: &str) -> bool {
     macro_rules! has {
         ($($feature:tt)*) => { $(std::arch::is_x86_feature_detected!($feature))&&* };
     }
-    let levels = [
-        has!("cmpxchg16b" "popcnt" "sse3" "ssse3" "sse4.1" "sse4.2"),
-        has!("avx" "avx2" "bmi1" "bmi2" "f16c" "fma" "lzcnt" "movbe"),
-        has!("avx512f" "avx512bw" "avx512cd" "avx512dq" "avx512vl"),
-    ];
-    levels.iter().take_while(|&&present| present).count()
+    match name {
+        "x86-64" => true,
+        "x86-64-v2" => has!("cmpxchg16b" "popcnt" "sse3" "ssse3" "sse4.1" "sse4.2"),
+        "x86-64-v3" => machine_has("x86-64-v2") && has!("avx" "avx2" "bmi1" "bmi2" "f16c" "fma" "lzcnt" "movbe"),
+        "x86-64-v4" => machine_has("x86-64-v3") && has!("avx512f" "avx512bw" "avx512cd" "avx512dq" "avx512vl"),
+        "+avxvnni" => has!("avxvnni"),
+        "+avx512vnni" => has!("avx512vnni"),
+        "+avx512bf16" => has!("avx512bf16"),
+        _ => false,
+    }
 }
 
 #[cfg(not(target_arch = "x86_64"))]
-fn native_level() -> usize {
-    0
+fn machine_has(_: &str) -> bool {
+    false
 }

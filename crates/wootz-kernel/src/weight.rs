@@ -3,6 +3,8 @@
 //! A weight keeps its source tensor and a recipe. The rearranged bytes exist only while they are
 //! written, a piece at a time, so compiling never holds a second copy of the model.
 
+mod words;
+
 use std::io::{self, Write};
 
 use wootz_graph::{DType, Tensor};
@@ -32,6 +34,8 @@ enum Layout {
     Panels(Walk, Vec<Transform>),
     /// Panels of f32 values whose last 16 bits are all zero, and so are left out.
     NarrowPanels(Walk),
+    /// Panels of 32-bit words, each with several terms.
+    Words(Walk),
 }
 
 /// One constant of a library.
@@ -150,6 +154,10 @@ impl Weight {
             Layout::RowMajor | Layout::Permuted(_) => return self.tensor.bytes().len() as u64,
             Layout::Panels(walk, transforms) => (walk, &transforms[..]),
             Layout::NarrowPanels(walk) => (walk, &[][..]),
+            Layout::Words(walk) => {
+                return (count(&walk.batch) * walk.columns.0.next_multiple_of(PANEL) * self.word_lines(walk) * 4)
+                    as u64;
+            }
         };
         let terms = transforms.iter().fold(count(&walk.terms), |terms, axis| terms / axis.taps() * axis.points());
         (count(&walk.batch) * walk.columns.0.next_multiple_of(PANEL) * spaced(terms) * self.stored_type().size()) as u64
@@ -167,6 +175,7 @@ impl Weight {
             }
             Layout::Panels(walk, transforms) => write_panels(bytes.as_chunks().0, walk, transforms, false, out),
             Layout::NarrowPanels(walk) => write_panels(bytes.as_chunks().0, walk, &[], true, out),
+            Layout::Words(walk) => self.write_words(walk, out),
         }
     }
 }

@@ -54,7 +54,7 @@ pub fn assembly_text(program: &Program) -> Result<String, Error> {
 }
 
 fn cpu(program: &Program) -> Cpu<'_> {
-    Cpu { name: program.target.cpu, features: "" }
+    Cpu { name: program.target.cpu, features: program.target.features }
 }
 
 fn describe(program: &Program) -> Descriptor {
@@ -91,7 +91,7 @@ fn describe(program: &Program) -> Descriptor {
         pieces: failure.text.clone(),
     };
     Descriptor {
-        target: program.target.cpu.into(),
+        target: program.target.name.into(),
         strict_math: program.options.strict_math,
         symbols: signature.symbols[..signature.given].into(),
         inputs,

@@ -12,9 +12,11 @@ mod arithmetic;
 mod calls;
 mod direct;
 mod division;
+mod dot;
 mod entry;
 mod half;
 mod integers;
+mod linear;
 mod math;
 mod nest;
 mod pair;
@@ -30,6 +32,7 @@ mod tile;
 mod transpose;
 mod window;
 mod winograd;
+mod words;
 
 pub use program::program;
 
@@ -139,9 +142,10 @@ fn stage<'f>(scope: &Scope<'f>, site: &Site, share: Share<'f>) -> Dim {
             );
             *many * (Dim::ONE - unpacked.is_used) + *few * unpacked.is_used
         }
-        Core::Product(product) => match &product.winograd {
-            Some(winograd) => winograd::emit(scope, site, share, product, winograd),
-            None => product::emit(scope, site, share, product),
+        Core::Product(product) => match (&product.winograd, product.words) {
+            (Some(winograd), _) => winograd::emit(scope, site, share, product, winograd),
+            (None, Some(words)) => words::emit(scope, site, share, product, words),
+            (None, None) => product::emit(scope, site, share, product),
         },
         Core::Sweep(axis, kind) => sweep::emit(scope, site, share, *axis, kind),
         Core::Call(..) => unreachable!("the entry function makes calls itself"),

@@ -65,7 +65,8 @@ pub fn finish_row<'f>(scope: &Scope<'f>, site: &Site, product: &Product, first: 
         &|vectors, count| {
             let sum = |copy| sums.offset(vectors.first() - first, Kind::F32).offset((copy * lanes) as i64, Kind::F32);
             let sites = scope.unrolled(site, product.column, vectors, count);
-            scope.finish_elements(&sites, Some(vectors), |copy| Some(sum(copy).load(Kind::F32.times(lanes))));
+            let kind = product.words.map_or(Kind::F32, |words| words.dot(scope.target).sum_kind());
+            scope.finish_elements(&sites, Some(vectors), |copy| Some(sum(copy).load(kind.times(lanes))));
         },
     );
 }
@@ -178,7 +179,7 @@ fn plain<'f>(scope: &Scope<'f>, site: &Site, share: Share<'f>, product: &Product
 }
 
 /// Runs `body` inside loops over `vars`, with the number of the tap that they have reached.
-fn for_taps(scope: &Scope, site: &Site, vars: &[usize], tap: Dim, body: &dyn Fn(&Site, Dim)) {
+pub fn for_taps(scope: &Scope, site: &Site, vars: &[usize], tap: Dim, body: &dyn Fn(&Site, Dim)) {
     let Some((&var, inner)) = vars.split_first() else { return body(site, tap) };
     let extent = site.volume(&[var]);
     scope.repeat(extent, |at| for_taps(scope, &site.with(var, at), inner, tap * extent + at, body));

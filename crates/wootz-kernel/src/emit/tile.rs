@@ -9,9 +9,10 @@
 
 use wootz_graph::Dim;
 
+use super::dot::add_products;
 use super::scope::{LINE, Scope};
 use crate::Target;
-use crate::loops::{Builder, Cache, Callee, Cell, Function, Kind, Sign, Value};
+use crate::loops::{Builder, Cache, Callee, Cell, Dot, Function, Kind, Sign, Value};
 use crate::plan::PANEL;
 
 /// Terms in one step of the inner loop.
@@ -120,6 +121,8 @@ pub struct Variant {
     panels: i64,
     widens: bool,
     preparation: Preparation,
+    /// Present if the terms are words.
+    dot: Option<Dot>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -132,7 +135,8 @@ enum Preparation {
 impl Variant {
     fn name(self) -> String {
         let preparation = ["", "_keep", "_add_keep"][self.preparation as usize];
-        format!("wootz_tile_{}{}{preparation}", self.panels, if self.widens { "_widen" } else { "" })
+        let dot = self.dot.map_or(String::new(), |dot| format!("_{dot:?}").to_lowercase());
+        format!("wootz_tile_{}{dot}{}{preparation}", self.panels, if self.widens { "_widen" } else { "" })
     }
 }
 
@@ -144,7 +148,13 @@ pub fn strip_width(target: &Target) -> i64 {
 impl<'f> Tile<'f> {
     /// Runs the tile on the strip that starts at column `first` of `columns`.
     pub fn call(self, scope: &Scope<'f>, columns: Dim, first: Value<'f>) {
-        self.call_variant(scope, columns, first, Preparation::None, &[]);
+        self.call_variant(scope, columns, first, Preparation::None, None, &[]);
+    }
+
+    /// As [`Tile::call`], where the terms of both operands are words.
+    pub fn call_on_words(self, scope: &Scope<'f>, columns: Dim, first: Value<'f>, dot: Dot) {
+        let tile = Tile { panels: Panels { kind: Kind::F32, ..self.panels }, ..self };
+        tile.call_variant(scope, columns, first, Preparation::None, Some(dot), &[]);
     }
 
     /// As [`Tile::call`], with `addend` added to the panels, which are left in `kept` as f32.
@@ -158,9 +168,9 @@ impl<'f> Tile<'f> {
         addend: Option<Addend<'f>>,
     ) {
         match addend {
-            None => self.call_variant(scope, columns, first, Preparation::Keep, &[kept.start]),
+            None => self.call_variant(scope, columns, first, Preparation::Keep, None, &[kept.start]),
             Some(Addend { start, factor }) => {
-                self.call_variant(scope, columns, first, Preparation::AddAndKeep, &[kept.start, start, factor]);
+                self.call_variant(scope, columns, first, Preparation::AddAndKeep, None, &[kept.start, start, factor]);
             }
         }
     }
@@ -171,6 +181,7 @@ impl<'f> Tile<'f> {
         columns: Dim,
         first: Value<'f>,
         preparation: Preparation,
+        dot: Option<Dot>,
         more: &[Value<'f>],
     ) {
         let Tile { left, terms, panels, sums, resume, prefetch } = self;
@@ -184,7 +195,7 @@ impl<'f> Tile<'f> {
         let counts: Vec<i64> = (1..=widest).rev().filter(occurs).collect();
         let left = (scope.value(total) - first.over(PANEL as i64)).at_most(widest);
         branch(left, &counts, &|count| {
-            let variant = Variant { panels: count, widens: panels.kind != Kind::F32, preparation };
+            let variant = Variant { panels: count, widens: panels.kind != Kind::F32, preparation, dot };
             scope.tiles.borrow_mut().insert(variant);
             scope.f.call_void(Callee::Generated(variant.name()), &arguments);
         });
@@ -192,7 +203,7 @@ impl<'f> Tile<'f> {
 }
 
 /// Runs `body` for the one of `cases` that `value` equals.
-fn branch(value: Value, cases: &[i64], body: &dyn Fn(i64)) {
+pub fn branch(value: Value, cases: &[i64], body: &dyn Fn(i64)) {
     match *cases {
         [] => {}
         [only] => body(only),
@@ -224,7 +235,7 @@ pub fn function(target: &Target, variant: Variant) -> Function {
     };
     let tallest = target.tile_rows as i64;
     let heights: Vec<i64> = (if kept.is_some() { (tallest + 1) / 2 } else { 1 }..=tallest).rev().collect();
-    branch(rows, &heights, &|rows| multiply(&tile, target, rows, variant.panels, kept, addend));
+    branch(rows, &heights, &|rows| multiply(&tile, target, rows, variant, kept, addend));
     f.finish(&variant.name(), false)
 }
 
@@ -232,11 +243,19 @@ fn multiply<'f>(
     tile: &Tile<'f>,
     target: &Target,
     rows: i64,
-    panels: i64,
+    Variant { panels, dot, .. }: Variant,
     kept: Option<Value<'f>>,
     addend: Option<Addend<'f>>,
 ) {
-    let (f, vector, width, left) = (tile.terms.builder(), Kind::F32.times(target.lanes), PANEL as i64, tile.left);
+    let (f, width, left) = (tile.terms.builder(), PANEL as i64, tile.left);
+    let vector = dot.map_or(Kind::F32, Dot::sum_kind).times(target.lanes);
+    let add_product = |sum: Value<'f>, factor: Value<'f>, weight: Value<'f>| match dot {
+        None => weight.mul_add(factor, sum),
+        Some(dot) => {
+            let [left, right] = [factor, weight].map(|words| words.reinterpret(Kind::I32).spread(target.lanes));
+            add_products(target, dot, [sum, left, right])
+        }
+    };
     let columns: Vec<i64> = (0..panels * width).step_by(target.lanes).collect();
     let places = || (0..rows).flat_map(|row| columns.iter().map(move |column| row * strip_width(target) + column));
     let sums: Vec<Cell> = places().map(|_| f.cell(f.bits(vector, 0))).collect();
@@ -273,7 +292,9 @@ fn multiply<'f>(
                 let weights: Vec<Value> = columns.iter().map(weight).collect();
                 for (run, sums) in runs.iter().zip(sums.chunks(columns.len())) {
                     let factor = run.offset(first, Kind::F32).element(term, Kind::F32);
-                    sums.iter().zip(&weights).for_each(|(sum, weight)| sum.set(weight.mul_add(factor, sum.get())));
+                    sums.iter()
+                        .zip(&weights)
+                        .for_each(|(sum, &weight)| sum.set(add_product(sum.get(), factor, weight)));
                 }
             }
         };

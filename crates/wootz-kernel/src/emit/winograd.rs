@@ -3,17 +3,24 @@
 //! A row of the product is one square of outputs. A block's patches are transformed once, to
 //! `[point][square][channel]`. Each strip of filters then takes one product for each point, and its
 //! sums go back through the output transform and the epilogue while they are still in cache.
+//!
+//! A convolution of bytes has i16 points, two to a word, and its sums wrap. Its filters are stored as they are, and
+//! each block transforms them anew, a cache's worth at a time.
 
 use wootz_graph::Dim;
 use wootz_graph::index::{flatten, unflatten};
 
+use super::arithmetic::stored_kind;
 use super::division::{Block, Division};
+use super::dot::{sign, widen_half};
+use super::linear::{Matrix, apply_all, divide_exactly};
 use super::product::{finish_row, panels_of, prefetch_row, zeros};
-use super::scope::Scope;
-use super::tile::{Prefetch, Runs, Tile, strip_width};
+use super::scope::{LINE, Scope};
+use super::tile::{Panels, Prefetch, Runs, Tile, branch, strip_width};
+use super::words::{for_strip_panels, in_halves};
 use super::{Share, Site};
-use crate::loops::{Cache, Kind, Value};
-use crate::plan::{PANEL, Product, Slide, Transform, Winograd, typical};
+use crate::loops::{Cache, Dot, Kind, Value};
+use crate::plan::{PANEL, Product, Slide, Transform, Winograd, Words, typical};
 
 /// The least and the most squares in a block, if the weights stay in cache from one block to the next.
 const BLOCK_SQUARES: [i64; 2] = [24, 36];
@@ -29,6 +36,8 @@ struct Convolution<'s, 'f> {
     /// The number of squares along each row variable.
     grid: Vec<Dim>,
     channels: i64,
+    /// Which operands are signed, if they are bytes.
+    bytes: Option<[bool; 2]>,
     /// For each square of the block and of the next, the value of each row variable at its first output.
     corners: Value<'f>,
     /// The address of each square's first point.
@@ -48,39 +57,58 @@ pub fn emit<'f>(scope: &Scope<'f>, site: &Site, share: Share<'f>, product: &Prod
     let grid: Vec<Dim> = product.rows.iter().map(along).collect();
 
     let cached = scope.target.l2_bytes as i64 / 4 / points;
-    let block_squares = match channels * typical(columns) <= cached {
+    let bytes = if let Some(Words::Bytes(bytes)) = product.words { Some(bytes.is_signed) } else { None };
+    let terms = if bytes.is_some() { channels / 2 } else { channels };
+    let block_squares = match channels * typical(columns) <= cached && bytes.is_none() {
         true => (cached / 2 / (channels + width)).clamp(BLOCK_SQUARES[0], BLOCK_SQUARES[1]),
         false => FETCHING_SQUARES,
     };
     let division = Division::even(scope, share, grid.iter().copied().product(), columns, block_squares);
     let division = division.by_strips(scope, share);
     // One line more for each point keeps the points out of one another's cache sets.
-    let [patch_stride, sum_stride] = [row_length(channels), width].map(|row| division.block_rows * row + PANEL as i64);
+    let [patch_stride, sum_stride] = [row_length(terms), width].map(|row| division.block_rows * row + PANEL as i64);
     let [patches, sums] = [patch_stride, sum_stride].map(|stride| scope.scratch((points * stride * 4).into()));
     let (table, zeros) = (scope.scratch((division.block_rows * 8).into()), zeros(scope, channels.into()));
     let corners = scope.scratch((2 * division.block_rows * grid.len() as i64 * 8).into());
-    let convolution = Convolution { scope, product, winograd, grid, channels, corners, table, patch_stride };
+    let convolution = Convolution { scope, product, winograd, grid, channels, bytes, corners, table, patch_stride };
 
     division.for_blocks(scope, site, share, product, |site, block| {
         f.if_then(block.is_new, || convolution.find_corners(block));
         f.for_range(0, block.is_new.select(block.rows, 0), |row| {
-            let patch = patches.offset(row * row_length(channels), Kind::F32);
+            let patch = patches.offset(row * row_length(terms), Kind::F32);
             table.set_element(row, patch);
             convolution.transform_input(&convolution.corner(site, row), zeros, patch);
         });
         let [start, end] = if columns.provably_le(width.into()) { [0, 1].map(|at| f.int(at)) } else { block.strips };
         f.for_range(start, end, |strip| {
-            f.for_range(0, points, |point| {
-                let is_last = point.equal(points - 1);
-                let next = [is_last.select(block.strip_after(strip), strip), is_last.select(f.int(0), point + 1)];
-                convolution.multiply(site, block, [strip, point], next, sums.offset(point * sum_stride, Kind::F32));
-            });
+            let sums_of = |point: Value<'f>| sums.offset(point * sum_stride, Kind::F32);
+            match bytes {
+                Some([_, is_signed]) => convolution.multiply_bytes(site, block, strip, is_signed, &sums_of),
+                None => f.for_range(0, points, |point| {
+                    let is_last = point.equal(points - 1);
+                    let next = [is_last.select(block.strip_after(strip), strip), is_last.select(f.int(0), point + 1)];
+                    convolution.multiply(site, block, [strip, point], next, sums_of(point));
+                }),
+            }
             f.for_range(0, block.rows, |row| {
                 let sums = sums.offset(row * width, Kind::F32);
                 convolution.transform_output(&convolution.corner(site, row), strip * width, sums, sum_stride);
             });
         });
     })
+}
+
+/// The size of the fewest equal slices of `total` that have no more than `most`.
+fn even_slice(total: i64, most: i64) -> i64 {
+    (total - 1) / ((total - 1) / most + 1) + 1
+}
+
+/// Runs `body` with the start and the size of each slice of `total`.
+fn for_slices<'f>(scope: &Scope<'f>, total: i64, slice: i64, body: impl FnOnce([Value<'f>; 2])) {
+    let f = scope.f;
+    f.for_step(0, total, slice, |first| {
+        body([first, if total % slice == 0 { f.int(slice) } else { (f.int(total) - first).at_most(slice) }]);
+    });
 }
 
 /// The room for one point of one square, in whole cache lines.
@@ -95,30 +123,118 @@ fn slide_of(winograd: &Winograd, var: usize) -> Option<&Slide> {
 impl<'f> Convolution<'_, 'f> {
     /// Computes the block's `sums` for one strip and one point. `next` has the strip and the point that follow.
     fn multiply(&self, site: &Site, block: &Block<'f>, this: [Value<'f>; 2], next: [Value<'f>; 2], sums: Value<'f>) {
-        let (scope, f, channels, [strip, point]) = (self.scope, self.scope.f, self.channels, this);
-        let (columns, width) = (site.stage.shape[self.product.column], strip_width(scope.target));
+        let (scope, channels) = (self.scope, self.channels);
         let [panels, next] = [this, next].map(|[strip, point]| {
             panels_of(scope, site, self.product)
                 .skip_panels(strip * scope.target.tile_panels as i64)
                 .skip_terms(point * channels)
         });
-        let slices = (channels - 1) / self.winograd.slice + 1;
-        let slice = (channels - 1) / slices + 1;
-        f.for_step(0, channels, slice, |channel| {
-            let terms = if channels % slice == 0 { f.int(slice) } else { (f.int(channels) - channel).at_most(slice) };
-            let (one, panels) = (f.int(1), panels.skip_terms(channel));
+        for_slices(scope, channels, even_slice(channels, self.winograd.slice), |slice @ [channel, terms]| {
+            let panels = panels.skip_terms(channel);
             let next = next.or_else((channel + terms).equal(channels), panels.skip_terms(terms));
-            block.for_tiles(|number, first_row, rows| {
-                let fetch = || self.prefetch(site, block, [first_row, first_row + rows], point, strip * width);
-                f.if_then(channel.equal(0), fetch);
-                let prefetch = Prefetch::share(next, terms, number, block.tiles);
-                let (table, skip) = (self.table.offset(first_row, Kind::Ptr), point * self.patch_stride + channel);
-                let (left, sums) = (
-                    Runs { rows, taps: one, table, table_stride: one, skip },
-                    sums.offset(first_row * width, Kind::F32),
-                );
-                Tile { left, terms, panels, sums, resume: channel, prefetch }.call(scope, columns, strip * width);
+            let prefetch = |number| Prefetch::share(next, terms, number, block.tiles);
+            self.tiles(site, block, [this, slice], panels, sums, &prefetch);
+        });
+    }
+
+    /// Computes the block's sums for one strip, and every point.
+    fn multiply_bytes(
+        &self,
+        site: &Site,
+        block: &Block<'f>,
+        strip: Value<'f>,
+        is_signed: bool,
+        sums_of: &dyn Fn(Value<'f>) -> Value<'f>,
+    ) {
+        let (scope, f, words) = (self.scope, self.scope.f, self.channels / 4);
+        let [taps, points] = [Transform::taps, Transform::points].map(|size| self.winograd.volume(size) as i64);
+        let [filters, next] = [strip, block.strip_after(strip)]
+            .map(|strip| panels_of(scope, site, self.product).skip_panels(strip * scope.target.tile_panels as i64));
+        // A *line* has the points that differ along all axes but the first.
+        let lines: Vec<i64> = (0..self.winograd.slides[0].transform.points() as i64).collect();
+        let line_points = points / lines.len() as i64;
+        let (kept, slice) = (Panels::kept(scope), even_slice(words, scope.target.tile_depth as i64 / line_points / 2));
+        f.for_range(0, lines.len() as i64, |line| {
+            for_slices(scope, words, slice, |[first, count]| {
+                for_strip_panels(scope, site.stage.shape[self.product.column], strip, |panel| {
+                    let (from, to) = (filters.skip_panels(panel).skip_terms(first), kept.skip_panels(panel));
+                    branch(line, &lines, &|line| {
+                        self.transform_filters(line as usize, [from, to], count, slice * 2, is_signed);
+                    });
+                });
+                f.for_range(0, line_points, |number| {
+                    let (point, panels) = (line * line_points + number, kept.skip_terms(number * (slice * 2)));
+                    // The points take turns in fetching each tap of the next strip.
+                    let (turn, turns) = (point.over(taps), (points - 1) / taps + 1);
+                    let next = in_halves(next.skip_terms((point - turn * taps) * words + first));
+                    let prefetch =
+                        |tile| Prefetch::share(next, count * 2, turn * block.tiles + tile, block.tiles * turns);
+                    self.tiles(
+                        site,
+                        block,
+                        [[strip, point], [first * 2, count * 2]],
+                        panels,
+                        sums_of(point),
+                        &prefetch,
+                    );
+                });
             });
+        });
+    }
+
+    /// Takes `count` words of each tap in a panel to the points of one line, which are `stride` terms apart.
+    fn transform_filters(
+        &self,
+        line: usize,
+        [from, to]: [Panels<'f>; 2],
+        count: Value<'f>,
+        stride: i64,
+        is_signed: bool,
+    ) {
+        let (lanes, width) = (self.scope.target.lanes, PANEL as i64);
+        let mut matrices = self.matrices(|transform| transform.filter.clone());
+        matrices[0] = vec![matrices[0][line].clone()];
+        self.scope.f.for_range(0, count, |word| {
+            self.scope.f.for_step(0, width, lanes as i64, |column| {
+                let [from, to] =
+                    [from.skip_terms(word), to.skip_terms(word * 2)].map(|panel| panel.start.offset(column, Kind::I32));
+                let load = |tap: usize| from.offset(tap as i64 * self.channels / 4 * width, Kind::I32);
+                let taps: Vec<Value> = (0..self.winograd.volume(Transform::taps))
+                    .map(|tap| load(tap).load(Kind::I32.times(lanes)))
+                    .collect();
+                for half in 0..2 {
+                    let store = |point: usize, value| {
+                        to.offset((point as i64 * stride + half as i64) * width, Kind::I32).store(value)
+                    };
+                    apply_all(&matrices, &|tap| widen_half(taps[tap], half, is_signed), &store);
+                }
+            });
+        });
+    }
+
+    /// Multiplies the block's patches at one point, in the `terms` from `first` on, by `panels` of one strip.
+    fn tiles(
+        &self,
+        site: &Site,
+        block: &Block<'f>,
+        [[strip, point], [first, terms]]: [[Value<'f>; 2]; 2],
+        panels: Panels<'f>,
+        sums: Value<'f>,
+        prefetch: &dyn Fn(Value<'f>) -> Prefetch<'f>,
+    ) {
+        let (scope, one) = (self.scope, self.scope.f.int(1));
+        let (columns, width) = (site.stage.shape[self.product.column], strip_width(scope.target));
+        block.for_tiles(|number, first_row, rows| {
+            let fetch = || self.prefetch(site, block, [first_row, first_row + rows], point, strip * width);
+            scope.f.if_then(first.equal(0), fetch);
+            let (table, skip) = (self.table.offset(first_row, Kind::Ptr), point * self.patch_stride + first);
+            let left = Runs { rows, taps: one, table, table_stride: one, skip };
+            let sums = sums.offset(first_row * width, Kind::F32);
+            let tile = Tile { left, terms, panels, sums, resume: first, prefetch: prefetch(number) };
+            match self.bytes {
+                Some(_) => tile.call_on_words(scope, columns, strip * width, Dot::Halves),
+                None => tile.call(scope, columns, strip * width),
+            }
         });
     }
 
@@ -163,13 +279,19 @@ impl<'f> Convolution<'_, 'f> {
             scope.f.for_range(rows[0], rows[1], |row| {
                 prefetch_row(scope, &output(row), self.product, first);
                 scope.f.if_then(first.less(self.channels), || {
-                    let input = scope.pointer(&self.product.lhs, &output(row + block.rows).at).offset(first, Kind::F32);
-                    for line in (0..self.channels.min(strip_width(scope.target))).step_by(PANEL) {
-                        input.offset(line, Kind::F32).prefetch(Cache::L2);
+                    let (lhs, kind) = (&self.product.lhs, self.input_kind());
+                    let input = scope.pointer(lhs, &output(row + block.rows).at).offset(first, kind);
+                    let per_line = LINE as usize * 8 / kind.bits() as usize;
+                    for line in (0..self.channels.min(strip_width(scope.target))).step_by(per_line) {
+                        input.offset(line, kind).prefetch(Cache::L2);
                     }
                 });
             });
         });
+    }
+
+    fn input_kind(&self) -> Kind {
+        stored_kind(self.scope.plan[self.product.lhs.buffer].dtype)
     }
 
     /// The channels of the patch's input at `position`, or `zeros` where there is none.
@@ -188,7 +310,8 @@ impl<'f> Convolution<'_, 'f> {
 
     /// Transforms the patch at `corner`, writing its first point at `out`.
     fn transform_input(&self, corner: &Site, zeros: Value<'f>, out: Value<'f>) {
-        let (scope, f, vector) = (self.scope, self.scope.f, Kind::F32.times(self.scope.target.lanes));
+        let (scope, f, kind) = (self.scope, self.scope.f, if self.bytes.is_some() { Kind::I16 } else { Kind::F32 });
+        let vector = self.input_kind().times(scope.target.lanes * 32 / kind.bits() as usize);
         let (sides, inputs) = (self.sides(Transform::inputs), self.winograd.volume(Transform::inputs));
         let runs = f.stack(Kind::Ptr.times(1), inputs);
         let find = |position: &[Dim]| {
@@ -203,11 +326,12 @@ impl<'f> Convolution<'_, 'f> {
             // A last, partial vector overlaps the one before.
             let channel = if self.channels % lanes == 0 { channel } else { channel.at_most(self.channels - lanes) };
             let input = |at: usize| {
-                let value = runs.element(at as i64, Kind::Ptr).offset(channel, Kind::F32).load(vector);
+                let value = runs.element(at as i64, Kind::Ptr).offset(channel, vector.kind).load(vector);
+                let value = self.bytes.map_or(value, |[is_signed, _]| value.convert(sign(is_signed), kind));
                 let prologue = self.winograd.prologue.as_ref();
                 prologue.map_or(value, |formula| scope.evaluate(corner, formula, None, Some(value)))
             };
-            let out = out.offset(channel, Kind::F32);
+            let out = out.offset(channel, kind);
             let store = |at: usize, value| out.offset(at as i64 * self.patch_stride, Kind::F32).store(value);
             apply_all(&self.matrices(|transform| transform.input.clone()), &input, &store);
         });
@@ -220,13 +344,16 @@ impl<'f> Convolution<'_, 'f> {
     /// Brings a square's sums back to outputs, and finishes those that exist.
     fn transform_output(&self, corner: &Site, first_column: Value<'f>, sums: Value<'f>, stride: i64) {
         let (scope, f) = (self.scope, self.scope.f);
-        let (width, vector) = (strip_width(scope.target), Kind::F32.times(scope.target.lanes));
+        let width = strip_width(scope.target);
+        let vector = if self.bytes.is_some() { Kind::I32 } else { Kind::F32 }.times(scope.target.lanes);
         let outputs = f.stack(vector, self.winograd.volume(Transform::outputs) * width as usize / vector.lanes);
         let columns = (scope.value(corner.stage.shape[self.product.column]) - first_column).at_most(width);
         f.for_step(0, columns, vector.lanes as i64, |column| {
             let [sums, outputs] = [sums, outputs].map(|start| start.offset(column, Kind::F32));
             let sum = |at: usize| sums.offset(at as i64 * stride, Kind::F32).load(vector);
-            let store = |at: usize, value| outputs.offset(at as i64 * width, Kind::F32).store(value);
+            let divisor = self.winograd.volume(Transform::divisor) as u32;
+            let store =
+                |at: usize, value| outputs.offset(at as i64 * width, Kind::F32).store(divide_exactly(value, divisor));
             let transposed =
                 |t: &Transform| (0..t.outputs()).map(|at| t.output.iter().map(|row| row[at]).collect()).collect();
             apply_all(&self.matrices(transposed), &sum, &store);
@@ -256,57 +383,4 @@ impl<'f> Convolution<'_, 'f> {
 fn for_positions(scope: &Scope, extents: &[Dim], outer: &[Dim], body: &dyn Fn(&[Dim])) {
     let Some((&extent, inner)) = extents.split_first() else { return body(outer) };
     scope.repeat(extent, |at| for_positions(scope, inner, &[outer, &[at]].concat(), body));
-}
-
-type Matrix = Vec<Vec<f64>>;
-
-/// Applies each matrix along its axis of a row-major array. Loads come late and stores early, to spare registers.
-fn apply_all<'f>(matrices: &[Matrix], input: &dyn Fn(usize) -> Value<'f>, output: &dyn Fn(usize, Value<'f>)) {
-    let Some((matrix, inner)) = matrices.split_first() else { return output(0, input(0)) };
-    let inputs: usize = inner.iter().map(|matrix| matrix[0].len()).product();
-    let outputs: usize = inner.iter().map(Vec::len).product();
-    let line = |first| apply(matrix, &(0..matrix[0].len()).map(|at| input(first + at * inputs)).collect::<Vec<_>>());
-    let lines: Vec<Vec<Value>> = (0..inputs).map(line).collect();
-    (0..matrix.len()).for_each(|row| {
-        apply_all(inner, &|at| lines[at][row], &|at, value| output(row * outputs + at, value));
-    });
-}
-
-/// The product of `matrix` and `x`.
-///
-/// The points come in pairs, `p` and `-p`, which shows in the matrix as neighbouring rows, or columns, that differ
-/// only in signs. Summing so that such pairs give equal instructions lets the builder share them.
-fn apply<'f>(matrix: &Matrix, x: &[Value<'f>]) -> Vec<Value<'f>> {
-    let is_paired =
-        |column: usize| column + 1 < x.len() && matrix.iter().all(|row| row[column].abs() == row[column + 1].abs());
-    let row = |row: &Vec<f64>| {
-        let twin = matrix.iter().find(|&other| other != row && other.iter().zip(row).all(|(a, b)| a.abs() == b.abs()));
-        let (mut halves, mut column) = ([vec![], vec![]], 0);
-        while column < x.len() {
-            if row[column] != 0.0 {
-                let term = match is_paired(column) {
-                    true if row[column] == row[column + 1] => x[column] + x[column + 1],
-                    true => x[column] - x[column + 1],
-                    false => x[column],
-                };
-                halves[usize::from(twin.is_some_and(|twin| twin[column] != row[column]))].push((row[column], term));
-            }
-            column += 1 + usize::from(is_paired(column));
-        }
-        let (scale, sum) = weighted_sum(halves.into_iter().filter_map(weighted_sum).collect()).expect("no row is zero");
-        if scale == 1.0 { sum } else { sum * scale }
-    };
-    matrix.iter().map(row).collect()
-}
-
-/// The sum of scaled terms, as a scale and a value. One term needs no product: the last whose scale is simplest.
-fn weighted_sum<'f>(mut terms: Vec<(f64, Value<'f>)>) -> Option<(f64, Value<'f>)> {
-    let plain = terms.iter().rposition(|&(scale, _)| scale == 1.0).or(terms.len().checked_sub(1))?;
-    let (scale, first) = terms.remove(plain);
-    let add = |sum: Value<'f>, (other, term): (f64, Value<'f>)| match other / scale {
-        1.0 => sum + term,
-        -1.0 => sum - term,
-        ratio => term.mul_add(ratio, sum),
-    };
-    Some((scale, terms.into_iter().fold(first, add)))
 }

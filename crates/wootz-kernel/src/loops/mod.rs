@@ -120,6 +120,26 @@ impl BinaryOp {
     }
 }
 
+/// How the terms that share a 32-bit word are multiplied. Integer sums wrap.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Dot {
+    /// Two i16 values on each side.
+    Halves,
+    /// Four u8 values on the left and four i8 values on the right.
+    Bytes,
+    /// As `Bytes`, given that the first two products add up to no more than an i16 holds, and so do the last two.
+    TameBytes,
+    /// Two bf16 values on each side, summed in f32.
+    Bf16,
+}
+
+impl Dot {
+    /// The type of the sums.
+    pub fn sum_kind(self) -> Kind {
+        if self == Dot::Bf16 { Kind::F32 } else { Kind::I32 }
+    }
+}
+
 /// A function that generated code may call.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Callee {
@@ -156,6 +176,8 @@ pub enum Inst {
     Binary(BinaryOp, Reg, Reg),
     /// `a * b + c`, with one rounding where the CPU can.
     MulAdd(Reg, Reg, Reg),
+    /// The first plus, in each lane, the products of the other two's terms. The CPU must have the instruction.
+    Dot(Dot, Reg, Reg, Reg),
     /// The second where the first is true, otherwise the third.
     Select(Reg, Reg, Reg),
     /// The same number in another type. Floats become integers by truncation, saturating.
@@ -238,6 +260,7 @@ impl Inst {
             Inst::Reinterpret(a) | Inst::Opaque(a) | Inst::Load(a) => vec![a],
             Inst::Binary(_, a, b) | Inst::Shuffle(a, b, _) | Inst::Offset(a, b, _) => vec![a, b],
             Inst::MulAdd(a, b, c) | Inst::Select(a, b, c) | Inst::MaskedLoad(a, b, c) => vec![a, b, c],
+            Inst::Dot(_, a, b, c) => vec![a, b, c],
             Inst::Call(_, ref arguments) => arguments.clone(),
         }
     }

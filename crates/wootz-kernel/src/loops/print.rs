@@ -51,6 +51,7 @@ fn inst_text(inst: &Inst, ty: Ty) -> String {
         Inst::Unary(op, _) => lowercase(op),
         Inst::Binary(op, ..) => lowercase(op),
         Inst::MulAdd(..) => "muladd".into(),
+        Inst::Dot(dot, ..) => format!("dot.{}", lowercase(dot)),
         Inst::Select(..) => "select".into(),
         Inst::Convert(sign, _) => lowercase(format_args!("convert({sign:?})")),
         Inst::Reinterpret(_) => "reinterpret".into(),

@@ -3,7 +3,7 @@
 use std::ops;
 
 use super::Sign::{self, Signed, Unsigned};
-use super::{BinaryOp, Builder, Cache, Inst, Kind, Reg, Stmt, Ty, UnaryOp};
+use super::{BinaryOp, Builder, Cache, Dot, Inst, Kind, Reg, Stmt, Ty, UnaryOp};
 
 /// A register of a function under construction.
 #[derive(Clone, Copy)]
@@ -141,6 +141,11 @@ impl<'f> Value<'f> {
         self.f.pure(Inst::MulAdd(a.reg, b.reg, c.reg), a.ty())
     }
 
+    /// See [`Inst::Dot`].
+    pub fn dot(self, dot: Dot, left: Value<'f>, right: Value<'f>) -> Value<'f> {
+        self.f.pure(Inst::Dot(dot, self.reg, left.reg, right.reg), self.ty())
+    }
+
     /// `chosen` where this is true, otherwise `other`.
     pub fn select(self, chosen: Value<'f>, other: impl Operand<'f>) -> Value<'f> {
         let [test, a, b] = spread_alike([self, chosen, other.like(chosen)]);
@@ -188,6 +193,12 @@ impl<'f> Value<'f> {
 
     pub fn reinterpret(self, to: Kind) -> Value<'f> {
         self.f.pure(Inst::Reinterpret(self.reg), to.times(self.lanes()))
+    }
+
+    /// The same bits, in as many lanes of `to` as they fill.
+    pub fn recast(self, to: Kind) -> Value<'f> {
+        let lanes = self.lanes() * self.kind().bits() as usize / to.bits() as usize;
+        self.f.pure(Inst::Reinterpret(self.reg), to.times(lanes))
     }
 
     /// This pointer, `count` elements of `kind` further on.

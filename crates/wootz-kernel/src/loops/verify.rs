@@ -84,7 +84,10 @@ impl Function {
             Inst::MulAdd(a, b, c) => [self[a], self[b], self[c]] == [ty; 3] && ty.kind.is_float(),
             Inst::Select(test, a, b) => self.masks(test, ty) && [self[a], self[b]] == [ty; 2],
             Inst::Convert(_, a) => self[a].lanes == ty.lanes && self[a].kind != ty.kind,
-            Inst::Reinterpret(a) => self[a].lanes == ty.lanes && self[a].kind.bits() == ty.kind.bits(),
+            Inst::Dot(dot, sum, a, b) => {
+                self[sum] == ty && ty.kind == dot.sum_kind() && [self[a], self[b]] == [Kind::I32.times(ty.lanes); 2]
+            }
+            Inst::Reinterpret(a) => self[a].lanes * self[a].kind.bits() as usize == ty.lanes * ty.kind.bits() as usize,
             Inst::Offset(base, count, _) => {
                 self[base] == Kind::Ptr.times(1) && self[count] == Kind::I64.times(ty.lanes)
             }

@@ -30,6 +30,8 @@ pub struct Transform {
     pub filter: Vec<Vec<f64>>,
     pub output: Vec<Vec<f64>>,
     stride: usize,
+    /// The outputs come out this many times too large, unless it is 0.
+    divisor: usize,
 }
 
 impl Transform {
@@ -43,6 +45,28 @@ impl Transform {
             [pieces].into_iter().chain(more).map(move |pieces| Transform::new(outputs, taps, stride, pieces))
         };
         (1..=most).flat_map(with).collect()
+    }
+
+    /// The transforms for a filter of `taps` and stride 1 whose matrices hold only small whole numbers.
+    pub fn all_whole(taps: usize) -> impl Iterator<Item = Transform> {
+        let kinds: [(&[f64], usize); 2] = [(&[0.0, 1.0, -1.0], 2), (&[0.0, 1.0, -1.0, 2.0, -2.0], 24)];
+        kinds.into_iter().filter(move |(places, _)| (2..=places.len()).contains(&taps)).map(move |(places, divisor)| {
+            let mut transform = Transform { stride: 1, divisor, ..Transform::default() };
+            for [mut input, filter, output] in interpolate_at(places, places.len() + 2 - taps, taps) {
+                // Every filter row is whole but for one factor, which moves to the outputs.
+                let factor = *filter.iter().find(|&&x| x != 0.0).expect("no row is zero");
+                input.resize(places.len() + 1, 0.0);
+                transform.input.push(input);
+                transform.filter.push(filter.iter().map(|x| (x / factor).round()).collect());
+                transform.output.push(output.iter().map(|x| (x * factor * divisor as f64).round()).collect());
+            }
+            transform
+        })
+    }
+
+    /// What the outputs must be divided by.
+    pub fn divisor(&self) -> usize {
+        self.divisor.max(1)
     }
 
     /// Cuts each phase of the filter into at most `pieces`.
@@ -99,13 +123,21 @@ impl Transform {
 
 /// The input, filter and output rows of each point of F(`outputs`, `taps`). The points of a pair are neighbours.
 fn interpolate(outputs: usize, taps: usize) -> Vec<[Vec<f64>; 3]> {
-    let unit = |size: usize, at: usize| (0..size).map(|other| f64::from(other == at)).collect::<Vec<_>>();
     if taps == 1 {
         return (0..outputs).map(|at| [unit(outputs, at), vec![1.0], unit(outputs, at)]).collect();
     }
     let points = outputs + taps - 1;
     let zero = points.is_multiple_of(2).then_some(0.0);
     let places: Vec<f64> = zero.into_iter().chain(PLACES[points - 3].iter().flat_map(|&p| [p, -p])).collect();
+    interpolate_at(&places, outputs, taps)
+}
+
+fn unit(size: usize, at: usize) -> Vec<f64> {
+    (0..size).map(|other| f64::from(other == at)).collect()
+}
+
+/// As [`interpolate`], at `places` and at infinity.
+fn interpolate_at(places: &[f64], outputs: usize, taps: usize) -> Vec<[Vec<f64>; 3]> {
     let finite = places.iter().map(|&place| {
         let others = || places.iter().copied().filter(move |&other| other != place);
         let powers = |count: usize, divisor: f64| (0..count as i32).map(|power| place.powi(power) / divisor).collect();
@@ -130,11 +162,12 @@ mod tests {
     #[test]
     fn every_transform_pairs_each_tap_with_its_own_input_alone() {
         for (taps, stride) in (1..=13).flat_map(|taps| (1..=3).map(move |stride| (taps, stride))) {
-            for t in Transform::all(taps, stride) {
+            for t in Transform::all(taps, stride).into_iter().chain(Transform::all_whole(taps).filter(|_| stride == 1))
+            {
                 for (output, tap) in (0..t.outputs()).flat_map(|output| (0..taps).map(move |tap| (output, tap))) {
-                    for input in 0..t.inputs() {
+                    for input in 0..stride * (t.outputs() - 1) + taps {
                         let share = |at: usize| t.input[at][input] * t.filter[at][tap] * t.output[at][output];
-                        let expected = f64::from(input == stride * output + tap);
+                        let expected = f64::from(input == stride * output + tap) * t.divisor() as f64;
                         assert!(((0..t.points()).map(share).sum::<f64>() - expected).abs() < 1e-9, "{t:?}");
                     }
                 }

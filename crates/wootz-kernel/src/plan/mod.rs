@@ -22,6 +22,7 @@ mod strassen;
 mod unpacked;
 mod window;
 mod winograd;
+mod words;
 
 pub use direct::MAX_TAPS;
 pub use filtering::Transform;
@@ -32,6 +33,7 @@ pub use shared::SharedLoops;
 pub use unpacked::Unpacked;
 pub use window::Window;
 pub use winograd::{Slide, Winograd};
+pub use words::Words;
 
 use std::rc::Rc;
 
@@ -60,6 +62,7 @@ fn make_block(graph: &Graph, target: &Target, options: &Options, is_nested: bool
         winograd::choose(&mut plan);
         prologue::absorb(&mut plan);
     }
+    words::choose_transforms(&mut plan, target);
     plan.kernels = group::group(&mut plan, target);
     for stage in &mut plan.stages {
         if let Core::Call(node, blocks) = &mut stage.core {

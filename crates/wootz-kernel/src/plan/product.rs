@@ -9,7 +9,8 @@ use wootz_graph::{Access, Atom, Binary, DType, Dim, Formula, Reduce, Step};
 
 use super::layout::{lay_out_weight, natural_order};
 use super::{
-    BufferId, Core, Element, Place, Plan, Stage, Unpacked, View, Winograd, direct, read_or_zero, strassen, typical,
+    BufferId, Core, Element, Place, Plan, Stage, Unpacked, View, Winograd, Words, direct, read_or_zero, strassen,
+    typical,
 };
 use crate::Options;
 use crate::weight::Walk;
@@ -21,7 +22,7 @@ const MIN_COLUMNS: i64 = 4;
 /// With shorter runs than this, finding each run costs more than copying the operand to join them.
 const MIN_RUN: i64 = 16;
 
-/// An f32 contraction in the form that the register tile runs.
+/// A contraction of f32 values or of bytes, in the form that the register tile runs.
 #[derive(Clone)]
 pub struct Product {
     /// Result variables that select a right operand.
@@ -43,6 +44,8 @@ pub struct Product {
     pub is_direct: bool,
     /// Present if the panels are packed at run time, and not when the rows are few.
     pub unpacked: Option<Unpacked>,
+    /// Present if the panels hold words of several terms.
+    pub words: Option<Words>,
 }
 
 impl Product {
@@ -58,8 +61,8 @@ pub(super) fn column_var(plan: &Plan, stage: &Stage) -> Option<usize> {
     let has = |access: &Access, var| access.index.iter().any(|position| position.has_var(var));
     let column = (0..stage.shape.len()).rev().find(|&var| has(rhs, var) && !has(lhs, var))?;
     let has_terms = volume(&stage.extents) != Dim::ZERO;
-    (plan[view.buffer].dtype == DType::F32 && has_terms && typical(stage.shape[column]) >= MIN_COLUMNS)
-        .then_some(column)
+    let has_tile = matches!(plan[view.buffer].dtype, DType::F32 | DType::I8 | DType::U8);
+    (has_tile && has_terms && typical(stage.shape[column]) >= MIN_COLUMNS).then_some(column)
 }
 
 /// Replaces a contraction by a product or a plain reduction. Stages that it needs first go into `plan`.
@@ -96,17 +99,21 @@ pub(super) fn choose(plan: &mut Plan, stage: &mut Stage, options: &Options) {
         may_halve: false,
         is_direct: false,
         unpacked: None,
+        words: None,
     };
     // Panels would be a second copy of a weight that is read elsewhere, or would be mostly padding.
     let enlarges = plan[product.rhs.buffer].strides.is_some() || typical(stage.shape[column]) < PANEL as i64 * 3 / 4;
     let walk = walk_of_weight(plan, stage, &product).filter(|_| !(options.small && enlarges));
     // A filter over many channels is worth a channels-last copy, which Winograd's transforms need too.
     let wants_copy = taps > 1 && taps == stage.extents.len() && typical(stage.extents[taps - 1]) >= MIN_RUN;
-    if walk.is_none() || wants_copy || !direct::suits(plan, stage, &product) {
+    product.words = Words::of(plan, stage, &product, walk.as_ref(), options);
+    let may_be_direct = walk.is_some() && product.words.is_none();
+    if !may_be_direct || wants_copy || !direct::suits(plan, stage, &product) {
         (product.lhs, product.taps) = left_operand(plan, stage, view, access);
     }
-    product.is_direct = walk.is_some() && direct::suits(plan, stage, &product);
+    product.is_direct = may_be_direct && direct::suits(plan, stage, &product);
     let panels = match walk {
+        _ if let Some(words) = product.words => words.pack(plan, stage, &product, walk),
         Some(walk) => {
             product.may_halve = !options.strict_math && strassen::suits(plan, stage, &product, &walk);
             pack_weight(plan, stage, &product, walk)
@@ -137,7 +144,7 @@ fn left_operand(plan: &mut Plan, stage: &Stage, view: &View, access: &Access) ->
             None => is_padded = true,
         }
     }
-    let copy = plan.add_buffer(DType::F32, &shape, Place::Workspace);
+    let copy = plan.add_buffer(plan[view.buffer].dtype, &shape, Place::Workspace);
     plan[copy].set_order(&natural_order(&access.index));
     let shifted: Vec<Dim> = access.index.iter().zip(&origin).map(|(&position, &first)| position - first).collect();
     let copied = View::whole(copy, &shape).at(&shifted, is_padded);
@@ -177,7 +184,7 @@ fn count_taps(plan: &Plan, stage: &Stage, element: &Element) -> usize {
 }
 
 /// The shape of the packed right operand, with `terms` as the axes between panels and columns.
-fn panel_shape(stage: &Stage, product: &Product, terms: &[Dim]) -> Vec<Dim> {
+pub(super) fn panel_shape(stage: &Stage, product: &Product, terms: &[Dim]) -> Vec<Dim> {
     let batch = product.batch.iter().map(|&var| stage.shape[var]);
     let panels = stage.shape[product.column].ceil_div(PANEL as i64);
     batch.chain([panels]).chain(terms.iter().copied()).chain([Dim::fixed(PANEL as i64)]).collect()
@@ -241,26 +248,38 @@ fn sharers(stage: &Stage, rhs: &Element, var: usize) -> i64 {
     if positions().any(|position| position.substitute(&at).has_var(member)) { 1 } else { count }
 }
 
-fn pack_at_run_time(plan: &mut Plan, stage: &Stage, product: &mut Product) -> BufferId {
-    let mut shape = panel_shape(stage, product, &stage.extents);
+/// As [`panel_shape`], with one matrix for all that share it.
+pub(super) fn shared_panel_shape(stage: &Stage, product: &Product, terms: &[Dim]) -> Vec<Dim> {
+    let mut shape = panel_shape(stage, product, terms);
     for (extent, &var) in shape.iter_mut().zip(&product.batch) {
         *extent = extent.floor_div(sharers(stage, &product.rhs, var));
     }
-    let (vars, panel) = (axes(&shape), product.batch.len());
+    shape
+}
+
+/// The element of the right operand that panels of `shape` take, when the summed variables are `terms`.
+pub(super) fn panel_source(plan: &mut Plan, stage: &Stage, product: &Product, shape: &[Dim], terms: &[Dim]) -> Element {
+    let (vars, panel) = (axes(shape), product.batch.len());
     let column = vars[panel] * PANEL as i64 + vars[shape.len() - 1];
     let mut at = vec![Dim::ZERO; stage.shape.len()];
     for (&var, &position) in product.batch.iter().zip(&vars) {
         at[var] = position * sharers(stage, &product.rhs, var);
     }
     at[product.column] = column;
-    at.extend(&vars[panel + 1..shape.len() - 1]);
+    at.extend(terms);
 
     let (rhs, columns) = (&product.rhs, stage.shape[product.column]);
     let mut guards: Vec<_> = rhs.guards.iter().map(|&(position, extent)| (position.substitute(&at), extent)).collect();
     guards.extend((!column.provably_within(columns)).then_some((column, columns)));
     let source = Element { buffer: rhs.buffer, index: compose(&rhs.index, &at), guards };
     lay_out_weight(plan, &source, &(0..shape.len()).collect::<Vec<_>>());
-    let sharers = product.batch.iter().map(|&var| sharers(stage, rhs, var)).product();
+    source
+}
+
+fn pack_at_run_time(plan: &mut Plan, stage: &Stage, product: &mut Product) -> BufferId {
+    let (mut shape, panel) = (shared_panel_shape(stage, product, &stage.extents), product.batch.len());
+    let source = panel_source(plan, stage, product, &shape, &axes(&shape)[panel + 1..shape.len() - 1]);
+    let sharers = product.batch.iter().map(|&var| sharers(stage, &product.rhs, var)).product();
     product.unpacked = Unpacked::new(plan, stage, product, sharers);
     if let Some(unpacked) = &product.unpacked {
         shape[panel] = shape[panel] * (Dim::ONE - unpacked.is_used);

@@ -194,7 +194,7 @@ fn is_allowed(winograd: &Winograd) -> bool {
 }
 
 /// The row variable that moves the left operand as `tap` does, with the stride and the dilation in lowest terms.
-fn slides_along(plan: &Plan, product: &Product, tap: usize) -> Option<(usize, [i64; 2])> {
+pub(super) fn slides_along(plan: &Plan, product: &Product, tap: usize) -> Option<(usize, [i64; 2])> {
     const MAX_STRIDE: i64 = 4;
     const MAX_DILATION: u64 = 1 << 20;
     let address = plan.address(&product.lhs);

@@ -141,6 +141,7 @@ impl Printer<'_> {
             Inst::MulAdd(a, b, c) => {
                 self.call(&result, &format!("llvm.fmuladd.{}", mangled(ty)), &[a, b, c].map(|reg| self.argument(reg)))
             }
+            Inst::Dot(dot, sum, left, right) => self.dot(name, ty, dot, [sum, left, right]),
             Inst::Select(test, a, b) => format!("select {}, {}, {}", self.typed(test), self.typed(a), self.typed(b)),
             Inst::Convert(sign, a) => self.conversion(sign, a, ty),
             Inst::Reinterpret(a) => format!("bitcast {} to {result}", self.typed(a)),

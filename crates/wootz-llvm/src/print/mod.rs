@@ -3,6 +3,7 @@
 //! Invariant: no instruction carries a fast-math, no-wrap or in-bounds flag, except a loop's own
 //! counter. Masked lanes and prefetches may hold any address, and infinities and NaN keep their meaning.
 
+mod dot;
 mod inst;
 
 use std::collections::{BTreeSet, HashMap};

@@ -50,13 +50,16 @@ pub fn fixed<const N: usize>(sizes: [i64; N]) -> [Dim; N] {
     sizes.map(Dim::fixed)
 }
 
-/// One description for each vector width. One that this machine cannot run keeps its shape and
-/// borrows the machine's CPU, for which LLVM splits its vectors.
+/// Every description. One that this machine cannot run keeps its shape and borrows the machine's CPU, for which
+/// its vectors are split and its dot products written out.
+pub fn every_target() -> Vec<Target> {
+    let Target { cpu, features, .. } = Target::native();
+    Target::ALL.map(|target| if target.runs_here() { target } else { Target { cpu, features, ..target } }).into()
+}
+
+/// One description for each vector width.
 pub fn targets() -> Vec<Target> {
-    let native = Target::native();
-    let runnable =
-        |target: Target| if target.lanes > native.lanes { Target { cpu: native.cpu, ..target } } else { target };
-    let mut targets = Target::ALL.map(runnable).to_vec();
+    let mut targets = every_target();
     targets.dedup_by_key(|target| target.lanes);
     targets
 }

@@ -11,3 +11,4 @@ mod patches;
 mod products;
 mod reshapes;
 mod winograd;
+mod words;
