@@ -10,6 +10,7 @@ use std::fmt::Display;
 use wootz_graph::{Builder, Dim, Error, Result, Tensor, ValueId, index};
 
 use crate::file::domain;
+use crate::ops::Codebook;
 use crate::proto::{AttributeProto, AttributeType, NodeProto};
 use crate::scope::{Binding, Site, Subgraph};
 use crate::value::Value;
@@ -29,6 +30,7 @@ pub struct Node<'a> {
     inputs: Vec<Option<Value>>,
     /// What its nested graphs take from around them.
     captured: HashMap<&'a str, Binding>,
+    codebook: &'a Codebook,
     input_used: Vec<Cell<bool>>,
     attribute_used: Vec<Cell<bool>>,
 }
@@ -40,10 +42,16 @@ impl<'a> Node<'a> {
         site: Site<'a>,
         inputs: Vec<Option<Value>>,
         captured: HashMap<&'a str, Binding>,
+        codebook: &'a Codebook,
     ) -> Node<'a> {
         let input_used = inputs.iter().map(|input| Cell::new(input.is_none())).collect();
         let attribute_used = vec![Cell::new(false); proto.attribute.len()];
-        Node { opset, proto, site, inputs, captured, input_used, attribute_used }
+        Node { opset, proto, site, inputs, captured, codebook, input_used, attribute_used }
+    }
+
+    /// The dequantised tensors of the node's graph.
+    pub fn codebook(&self) -> &Codebook {
+        self.codebook
     }
 
     pub fn site(&self) -> &Site<'a> {

@@ -11,6 +11,7 @@ use wootz_graph::{Builder, Error, Result, ValueId};
 use crate::file::ModelFile;
 use crate::function::{self, Callee, MAX_EXPANSION, MAX_NESTING};
 use crate::node::{self, Node};
+use crate::ops::Codebook;
 use crate::order::{self, Step};
 use crate::proto::{FunctionProto, GraphProto, SparseTensorProto, TensorProto};
 use crate::value::Value;
@@ -101,6 +102,7 @@ pub struct Scope<'a> {
     /// Each is loaded when it is first read, so that an unused one cannot fail the import.
     weights: HashMap<&'a str, Weight<'a>>,
     captured: Option<&'a HashMap<&'a str, Binding>>,
+    codebook: Codebook,
 }
 
 impl<'a> Scope<'a> {
@@ -125,7 +127,7 @@ impl<'a> Scope<'a> {
                 return Err(Error(format!("initializer {name:?}{place} is given twice, with different values")));
             }
         }
-        Ok(Scope { site, values, weights, captured })
+        Ok(Scope { site, values, weights, captured, codebook: Codebook::default() })
     }
 
     /// What `name` stands for. `reader` opens the error if nothing defines it.
@@ -207,7 +209,7 @@ impl<'a> Scope<'a> {
         let captured = step.captures.iter().map(|&name| (name, read(name))).collect();
         inputs.iter().filter_map(|input| input.as_ref().err()).try_for_each(|failure| context.tolerate(failure))?;
         site.announce(b);
-        let node = Node::new(proto, opset, site, inputs.into_iter().collect::<Result<_>>()?, captured);
+        let node = Node::new(proto, opset, site, inputs.into_iter().collect::<Result<_>>()?, captured, &self.codebook);
         let results = match Callee::find(context.model, context.options, proto, opset) {
             Ok(Callee::Custom(custom)) => {
                 node.require_tensors(b)?;

@@ -287,14 +287,14 @@ impl<'f> Patch<'_, 'f> {
             let outputs = self.outputs.iter().zip(sums.chunks(stride));
             return store(outputs.flat_map(|(&at, sums)| finish_output(at, &|number| sums[number].get())).collect());
         }
-        let lanes = scope.target.lanes;
-        let room = f.stack(Kind::F32.times(lanes), sums.len());
-        let place = |start: Value<'f>, number: usize| start.offset((number * lanes) as i64, Kind::F32);
+        let (lanes, kind) = (scope.target.lanes, sums[0].get().kind());
+        let room = f.stack(kind.times(lanes), sums.len());
+        let place = |start: Value<'f>, number: usize| start.offset((number * lanes) as i64, kind);
         sums.iter().enumerate().for_each(|(number, sum)| place(room, number).store(sum.get()));
         f.for_range(0, self.count.unwrap_or(f.int(self.outputs.len() as i64)), |output| {
-            let sums = room.offset(output * (stride * lanes) as i64, Kind::F32);
+            let sums = room.offset(output * (stride * lanes) as i64, kind);
             let at = scope.bind(scope.value(self.outputs[0]) + output, line.extent);
-            store(finish_output(at, &|number| place(sums, number).load(Kind::F32.times(self.vectors[number].count))));
+            store(finish_output(at, &|number| place(sums, number).load(kind.times(self.vectors[number].count))));
         });
     }
 }

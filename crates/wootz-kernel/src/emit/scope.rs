@@ -217,6 +217,13 @@ impl<'f> Scope<'f> {
             (Location::Uniform(pointer), Some(exists)) if exists.lanes() == 1 => {
                 exists.select(exists.select(pointer, self.arguments).load(fill.ty()), fill)
             }
+            // There is no masked load of bytes. The arguments are at least two pointers long.
+            (Location::Vector(pointer), Some(exists))
+                if let Some(Lanes { mask: None, count: count @ ..=16, .. }) = lanes
+                    && (dtype.size(), exists.lanes(), pointer.lanes()) == (1, 1, 1) =>
+            {
+                exists.select(exists.select(pointer, self.arguments).load(Kind::I8.times(count)), fill)
+            }
             (location, _) => {
                 let count = lanes.map_or(self.target.lanes, |lanes| lanes.count);
                 let pointer = match location {

@@ -1,8 +1,8 @@
 //! Depthwise convolution and pooling of channels-last images. Neighbouring outputs share each vector that is loaded.
 
-use wootz_graph::{DType, Dim};
+use wootz_graph::Dim;
 
-use super::arithmetic::{binary, constant};
+use super::arithmetic::{binary, cast, constant};
 use super::patch::{Lines, Patch};
 use super::scope::Scope;
 use super::{Share, Site};
@@ -25,8 +25,8 @@ impl Window<'_> {
     }
 
     fn sum<'f>(&self, scope: &Scope<'f>, lines: &Lines<'_, 'f>, site: &Site, patch: &Patch<'_, 'f>) -> Vec<Cell<'f>> {
-        let (neutral, lanes) = (self.op.identity(DType::F32), patch.vectors[0]);
-        let sums = patch.sums(constant(scope.f, neutral));
+        let (stored, lanes) = (scope.plan[self.input.buffer].dtype, patch.vectors[0]);
+        let sums = patch.sums(constant(scope.f, self.op.identity(self.dtype)));
         let (line, tap) = (lines.line.var, lines.tap.expect("a window slides").var);
         // Two reads are the same if they are equally far from the patch's first, by every measure.
         let positions = || self.input.index.iter().chain(self.input.guards.iter().map(|(position, _)| position));
@@ -42,7 +42,7 @@ impl Window<'_> {
         // Loads that lie a pixel apart do not set off the CPU's own prefetching.
         let image =
             scope.plan[self.input.buffer].shape.iter().skip(1).map(|&size| typical(size) as f64).product::<f64>();
-        let is_streamed = 4.0 * image > scope.target.l2_bytes as f64;
+        let is_streamed = stored.size() as f64 * image > scope.target.l2_bytes as f64;
         lines.for_terms(&site.with(self.column, lanes.var), &|site| {
             let weight =
                 |tap: i64| Some(scope.load(self.filter?, &patch.at_tap(site, tap.into()).at, Some(lanes), None));
@@ -50,7 +50,8 @@ impl Window<'_> {
             for sharers in terms.chunk_by(|&a, &b| distance(a).is_some() && distance(a) == distance(b)) {
                 let site = patch.at_tap(site, sharers[0].1.into()).with(line, patch.outputs[sharers[0].0]);
                 let Some(input) = patch.input(&site) else { continue };
-                let x = scope.load(&input, &site.at, Some(lanes), Some(neutral));
+                let x =
+                    cast(scope.load(&input, &site.at, Some(lanes), Some(self.op.identity(stored))), stored, self.dtype);
                 if is_streamed {
                     let ahead = site.with(line, site.at[line] + patch.outputs.len() as i64);
                     let ahead = ahead.with(self.column, scope.bind(lanes.first(), lines.columns.into()));
@@ -59,7 +60,7 @@ impl Window<'_> {
                 for &(output, tap) in sharers {
                     sums[output].set(match weights[tap as usize] {
                         Some(weight) => x.mul_add(weight, sums[output].get()),
-                        None => binary(self.op.combiner(), sums[output].get(), x, DType::F32),
+                        None => binary(self.op.combiner(), sums[output].get(), x, self.dtype),
                     });
                 }
             }

@@ -9,7 +9,7 @@ use std::collections::HashMap;
 use wootz_graph::index::{self, axes, compose, flatten, volume};
 use wootz_graph::{Dim, Graph, Index, Node, Op, Step, Type, ValueId};
 
-use super::{BufferId, Element, Place, Plan, Stage, cheap, inline};
+use super::{BufferId, Element, Place, Plan, Stage, cheap, codes, inline};
 use crate::Weight;
 
 /// Longer formulas are cut, as LLVM's time grows faster than their length.
@@ -29,6 +29,8 @@ pub(super) struct Nest {
     pub core: Option<(usize, Vec<Dim>)>,
     iterations: Dim,
     accepts_core: bool,
+    /// Whether its core is spoken for, by bytes that it computes from a sum.
+    requantises: bool,
     steps: usize,
 }
 
@@ -48,6 +50,7 @@ struct Fusion<'g> {
     plan: Plan,
     demands: Vec<Demand>,
     is_cheap: Vec<bool>,
+    is_requantised: Vec<bool>,
     buffers: Vec<Option<BufferId>>,
     nests: Vec<Nest>,
     /// The buffers of calls' results, by call and number.
@@ -65,6 +68,7 @@ pub(super) fn fuse(graph: &Graph) -> Plan {
         plan: Plan::default(),
         demands,
         is_cheap: cheap::values(graph),
+        is_requantised: codes::requantised(graph),
         buffers,
         nests: vec![],
         results: HashMap::new(),
@@ -118,7 +122,9 @@ impl Fusion<'_> {
         let is_check = computes_root && matches!(node.op, Op::CheckedIndex { .. });
         let accepts_core = extents.is_none() && swept.is_none() && !is_check;
         let iterations = volume(swept.unwrap_or(&node.ty.shape)) * volume(&extents.unwrap_or_default());
-        let nest = Nest { root, store, computes_root, inlined: vec![], core: None, iterations, accepts_core, steps: 0 };
+        let (inlined, requantises) = (vec![], computes_root && self.is_requantised[root.number()]);
+        let nest =
+            Nest { root, store, computes_root, inlined, core: None, iterations, accepts_core, requantises, steps: 0 };
         self.nests.push(nest);
         self.nests.len() - 1
     }
@@ -151,7 +157,9 @@ impl Fusion<'_> {
                 self.results.insert((node.operands[0], number), buffer);
             }
             (_, Demand::Once(nest, at)) if self.try_fuse(value, nest, &at) => {}
-            (_, Demand::Once(..) | Demand::Many) if self.is_cheap[value.number()] => {
+            (_, Demand::Once(..) | Demand::Many)
+                if self.is_cheap[value.number()] || codes::decodes(self.graph, node) =>
+            {
                 node.operands.iter().for_each(|&operand| self.demand(operand, Demand::Many));
             }
             _ => self.store(value),
@@ -234,6 +242,12 @@ impl Fusion<'_> {
         if host.steps + steps > MAX_INLINED_STEPS || !host.iterations.provably_le(volume(&node.ty.shape)) {
             return false;
         }
+        // A sum that cannot be the core is better stored as bytes than as it is.
+        let requantises = self.is_requantised[value.number()];
+        if requantises && (host.requantises || !host.accepts_core) {
+            return false;
+        }
+        self.nests[nest].requantises |= requantises;
         self.nests[nest].steps += steps;
         self.nests[nest].inlined.push((value, at.into()));
         self.demand_operands(node, nest, at);

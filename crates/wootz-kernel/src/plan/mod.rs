@@ -5,6 +5,7 @@
 
 mod band;
 mod cheap;
+mod codes;
 mod direct;
 mod factor;
 mod filtering;
@@ -15,6 +16,7 @@ mod layout;
 mod memory;
 mod product;
 mod prologue;
+mod rounding;
 mod shared;
 mod siblings;
 mod split;
@@ -57,6 +59,7 @@ fn make_block(graph: &Graph, target: &Target, options: &Options, is_nested: bool
         factor::move_factors(&mut plan);
         plan.stages.iter_mut().for_each(factor::invert_divisors);
     }
+    rounding::shorten(&mut plan);
     layout::lay_out(&mut plan, options);
     if !options.strict_math && !options.small {
         winograd::choose(&mut plan);

@@ -1,12 +1,14 @@
 //! Recognises depthwise convolution and pooling of channels-last images, from a stage's index maps.
 
-use wootz_graph::{Binary, DType, Dim, Reduce, Scalar, Step, StepId};
+use wootz_graph::{Binary, DType, Dim, Reduce, Step, StepId};
 
 use super::{Core, Element, Plan, Stage};
 
-/// A sliding reduction of f32 elements, perhaps times a filter's. Both are consecutive along the `column` variable.
+/// A sliding reduction of f32 elements or bytes, perhaps times a filter's. Both are consecutive along the `column` variable.
 pub struct Window<'a> {
     pub op: Reduce,
+    /// The type of the terms, to which the input's elements are cast.
+    pub dtype: DType,
     pub input: &'a Element,
     pub filter: Option<&'a Element>,
     pub column: usize,
@@ -16,16 +18,24 @@ impl<'a> Window<'a> {
     /// `stage` as a window, if it is one whose padding can be left out.
     pub fn of(plan: &Plan, stage: &'a Stage) -> Option<Self> {
         let &Core::Reduce(op, ref term) = &stage.core else { return None };
-        let read = |id: StepId, padding: Scalar| {
+        let dtype = term.dtype(term.result());
+        let is_byte = |id: StepId| matches!(term.dtype(id), DType::I8 | DType::U8);
+        (dtype == DType::F32 || is_byte(term.result())).then_some(())?;
+        let read = |id: StepId| {
             let Step::Read(read) = term.step(id) else { return None };
             let element = &stage.loads[read.operand];
-            let is_neutral = element.guards.is_empty() || read.outside == Some(padding);
-            (term.dtype(id) == DType::F32 && read.index.is_empty() && is_neutral).then_some(element)
+            let is_neutral = element.guards.is_empty() || read.outside == Some(op.identity(term.dtype(id)));
+            (read.index.is_empty() && is_neutral).then_some(element)
         };
-        let neutral = op.identity(DType::F32);
+        let widened = |id: StepId| match *term.step(id) {
+            Step::Cast(code) if is_byte(code) && dtype == DType::F32 && op == Reduce::Sum => read(code),
+            _ => read(id),
+        };
         let (input, filter) = match *term.step(term.result()) {
-            Step::Binary(Binary::Mul, a, b) if op == Reduce::Sum => (read(a, neutral)?, Some(read(b, neutral)?)),
-            _ => (read(term.result(), neutral)?, None),
+            Step::Binary(Binary::Mul, a, b) if op == Reduce::Sum && dtype == DType::F32 => {
+                (widened(a)?, Some(read(b)?))
+            }
+            _ => (widened(term.result())?, None),
         };
         let slides = |position: &Dim| {
             let (results, summed): (Vec<u32>, Vec<u32>) =
@@ -41,6 +51,6 @@ impl<'a> Window<'a> {
         let column = (0..stage.shape.len()).find(|&var| runs_along(var))?;
         let is_plain =
             |filter: &Element| filter.guards.is_empty() && (input.guards.is_empty() || plan.is_finite(filter));
-        filter.is_none_or(is_plain).then_some(Window { op, input, filter, column })
+        filter.is_none_or(is_plain).then_some(Window { op, dtype, input, filter, column })
     }
 }

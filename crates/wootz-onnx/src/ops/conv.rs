@@ -6,6 +6,7 @@
 use wootz_graph::{Access, Builder, Dim, Expr, Result, ValueId};
 
 use super::common::{broadcast_to, per_channel, same_type, shape_of_rank, widen, working_type};
+use super::quantized_conv::convolve_codes;
 use super::window::{Window, setting};
 use crate::node::Node;
 
@@ -78,6 +79,23 @@ impl Filters {
         let window = Window::new(b, node, &image[2..], &kernel, false)?;
         Ok(Filters { groups: groups.into(), inputs_per_group, outputs_per_group, window })
     }
+
+    /// The contraction of the image `x` with the weights `w`.
+    pub fn apply(&self, b: &mut Builder, x: ValueId, w: ValueId) -> Result<ValueId> {
+        let Filters { groups, inputs_per_group, outputs_per_group, ref window } = *self;
+        let (image, filters, kernel) = (b.shape(x), b.shape(w), &window.kernel()[..]);
+        let leading =
+            if groups == Dim::ONE { vec![image[0], filters[0]] } else { vec![image[0], groups, outputs_per_group] };
+        let (operands, extents) = ([widen(b, x)?, widen(b, w)?], [kernel, &[inputs_per_group]].concat());
+        let y = b.contract(operands, &window.output_shape(&leading), &extents, |at, summed| {
+            let (group, filter) = if groups == Dim::ONE { (Dim::ZERO, at[1]) } else { (at[1], at[2]) };
+            let (tap, channel) = (&summed[..kernel.len()], summed[kernel.len()]);
+            let pixel = window.index(&[at[0], group * inputs_per_group + channel], &at[leading.len()..], tap);
+            let weight = [&[group * outputs_per_group + filter, channel], tap].concat();
+            [Access { index: pixel, padded: window.leaves_input() }, Access { index: weight, padded: false }]
+        })?;
+        b.reshape(y, &window.output_shape(&[image[0], filters[0]]))
+    }
 }
 
 /// The weights' `kernel`, with which the attribute "kernel_shape" must agree. `what` says what fails otherwise.
@@ -88,18 +106,6 @@ pub fn kernel_shape(b: &mut Builder, node: &Node, kernel: &[Dim], what: &str) ->
 }
 
 /// Convolves numbers of any one type as the attributes of `node` say. The result has the working type.
-pub fn convolve(b: &mut Builder, node: &Node, x: ValueId, w: ValueId) -> Result<ValueId> {
-    let Filters { groups, inputs_per_group, outputs_per_group, window } = Filters::new(b, node, x, w)?;
-    let (image, filters, kernel) = (b.shape(x), b.shape(w), &window.kernel()[..]);
-    let leading =
-        if groups == Dim::ONE { vec![image[0], filters[0]] } else { vec![image[0], groups, outputs_per_group] };
-    let (operands, extents) = ([widen(b, x)?, widen(b, w)?], [kernel, &[inputs_per_group]].concat());
-    let y = b.contract(operands, &window.output_shape(&leading), &extents, |at, summed| {
-        let (group, filter) = if groups == Dim::ONE { (Dim::ZERO, at[1]) } else { (at[1], at[2]) };
-        let (tap, channel) = (&summed[..kernel.len()], summed[kernel.len()]);
-        let pixel = window.index(&[at[0], group * inputs_per_group + channel], &at[leading.len()..], tap);
-        let weight = [&[group * outputs_per_group + filter, channel], tap].concat();
-        [Access { index: pixel, padded: window.leaves_input() }, Access { index: weight, padded: false }]
-    })?;
-    b.reshape(y, &window.output_shape(&[image[0], filters[0]]))
+fn convolve(b: &mut Builder, node: &Node, x: ValueId, w: ValueId) -> Result<ValueId> {
+    convolve_codes(b, node, [x, w])?.map_or_else(|| Filters::new(b, node, x, w)?.apply(b, x, w), Ok)
 }

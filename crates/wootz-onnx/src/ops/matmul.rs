@@ -7,11 +7,12 @@ use wootz_graph::{Access, Builder, DType, Dim, Expr, Position, Reduce, Result, V
 
 use super::common::{broadcast_to, same_type, shape_of_rank, sizes_of, widen, with_shape, working_type};
 use super::gates::single_activation;
+use super::quantized_matmul::multiply_codes;
 use crate::node::Node;
 
 pub fn matmul(b: &mut Builder, node: &Node) -> Result<ValueId> {
     let [lhs, rhs] = node.inputs()?;
-    multiply(b, lhs, rhs)
+    multiply_codes(b, node, [lhs, rhs], [false; 2])?.map_or_else(|| multiply(b, lhs, rhs), Ok)
 }
 
 /// numpy's `matmul` of two operands of one type, which the result has too.
@@ -29,7 +30,9 @@ pub fn gemm(b: &mut Builder, node: &Node) -> Result<ValueId> {
         return Err(node.error(format!("cannot multiply {lhs} by {rhs}: they must be matrices")));
     }
     let (alpha, beta) = (node.float_or("alpha", 1.0)?, node.float_or("beta", 1.0)?);
-    let mut y = product(b, [lhs, rhs], [node.flag_or("transA", false)?, node.flag_or("transB", false)?])?;
+    let transposed = [node.flag_or("transA", false)?, node.flag_or("transB", false)?];
+    let mut y =
+        multiply_codes(b, node, [lhs, rhs], transposed)?.map_or_else(|| product(b, [lhs, rhs], transposed), Ok)?;
     let is_whole = |factor: f64| factor.fract() == 0.0 && (factor >= 0.0 || dtype.is_signed());
     let wide = if dtype.is_float() || (is_whole(alpha) && is_whole(beta)) { b.dtype(y) } else { DType::F64 };
     let scaled = |x: Expr, factor: f64| if factor == 1.0 { x.cast(wide) } else { x.cast(wide) * factor };

@@ -8,6 +8,7 @@ mod activation;
 mod attention;
 mod block_weights;
 mod causal_conv;
+mod coded;
 mod common;
 mod constant;
 mod control;
@@ -62,6 +63,8 @@ mod unique;
 mod warp;
 mod window;
 mod withdrawn;
+
+pub use coded::Codebook;
 
 use wootz_graph::{Builder, DType, Result, ValueId};
 

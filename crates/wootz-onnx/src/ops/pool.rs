@@ -2,6 +2,7 @@
 
 use wootz_graph::{Builder, Dim, Expr, Reduce, Result, ValueId, index};
 
+use super::coded::Coded;
 use super::common::{divide, is_inside, mean_along, shape_of_rank, widen};
 use super::window::{Axis, Window, setting};
 use crate::node::Node;
@@ -16,17 +17,21 @@ fn read_window(b: &mut Builder, node: &Node, x: ValueId) -> Result<Window> {
 /// Combines the elements under each window.
 fn pool(b: &mut Builder, x: ValueId, window: &Window, op: Reduce) -> Result<ValueId> {
     let (shape, outside) = (window.output_shape(&b.shape(x)[..2]), op.identity(b.dtype(x)));
-    b.indexed_reduce(&shape, op, &window.kernel(), |at, tap| {
-        let index = window.index(&at[..2], &at[2..], tap);
-        if window.leaves_input() { Expr::read_or(x, index, outside) } else { Expr::read(x, index) }
-    })
+    b.indexed_reduce(&shape, op, &window.kernel(), |at, tap| window.read(x, at, tap, outside))
 }
 
 pub fn max_pool(b: &mut Builder, node: &Node) -> Result<Vec<ValueId>> {
     let x = node.input(0)?;
     let window = read_window(b, node, x)?;
     let column_major = node.flag_or("storage_order", false)?;
-    let peaks = pool(b, x, &window, Reduce::Max)?;
+    let peaks = match node.codebook().find(b, x)? {
+        // The greatest code stands for the greatest number.
+        Some(coded) if coded.fixed_steps(b).is_some() && window.always_meets_input() => {
+            let codes = pool(b, coded.codes, &window, Reduce::Max)?;
+            node.codebook().decode(b, Coded { codes, ..coded })?
+        }
+        _ => pool(b, x, &window, Reduce::Max)?,
+    };
     if !node.wants_output(1) {
         return Ok(vec![peaks]);
     }

@@ -1,7 +1,8 @@
 //! Linear quantisation, in which the code `q` stands for `(q - zero) * scale`.
 
-use wootz_graph::{Builder, DType, Dim, Reduce, Result, Scalar, ValueId, index};
+use wootz_graph::{Builder, DType, Dim, Expr, Op, Reduce, Result, Scalar, ValueId, index};
 
+use super::coded::Coded;
 use super::common::{broadcast_to, same_type, working_type};
 use super::convert::nearest;
 use crate::node::Node;
@@ -55,7 +56,10 @@ pub fn or_zero(b: &mut Builder, zero: Option<ValueId>, dtype: DType) -> ValueId 
 }
 
 /// Whether `x` is known to hold only zeros.
-pub fn is_zero(b: &Builder, x: ValueId) -> bool {
+pub fn is_zero(b: &Builder, mut x: ValueId) -> bool {
+    while let Op::View(_) = b.graph()[x].op {
+        x = b.graph()[x].operands[0];
+    }
     b.as_constant(x).is_some_and(|tensor| tensor.bytes().iter().all(|&byte| byte == 0))
 }
 
@@ -130,7 +134,7 @@ pub fn real_type(node: &Node, dtype: DType, what: &str) -> Result<DType> {
 
 pub fn quantize_linear(b: &mut Builder, node: &Node) -> Result<ValueId> {
     let (x, stated) = (node.input(0)?, stated_type(node, "output_dtype")?);
-    let Quantization { scale, zero } = read_quantization(b, node, stated.unwrap_or(DType::U8))?;
+    let output @ Quantization { scale, zero } = read_quantization(b, node, stated.unwrap_or(DType::U8))?;
     if let Some(stated) = stated.filter(|&stated| stated != b.dtype(zero)) {
         return Err(node.error(format!("\"output_dtype\" is {stated}, but the zero point is {}", b.dtype(zero))));
     }
@@ -140,14 +144,31 @@ pub fn quantize_linear(b: &mut Builder, node: &Node) -> Result<ValueId> {
         own => own,
     });
     let precision = real_type(node, precision, "the precision of the division")?;
-    let steps = b.map([x, scale], |[x, scale]| x.cast(precision) / scale.cast(precision))?;
-    nearest_codes(b, steps, zero, node.flag_or("saturate", true)?)
+    let saturate = node.flag_or("saturate", true)?;
+    let quantize = |b: &mut Builder, x: ValueId| {
+        let coded = node.codebook().find(b, x)?.filter(|_| precision == DType::F32);
+        if let Some(codes) = coded.map_or(Ok(None), |coded| coded.unchanged_by(b, output))? {
+            return Ok(codes);
+        }
+        let steps = b.map([x, scale], |[x, scale]| x.cast(precision) / scale.cast(precision))?;
+        nearest_codes(b, steps, zero, saturate)
+    };
+    match b.graph()[x].op {
+        // Each part is then written to its place as codes, and the floats are never stored.
+        Op::Concat(axis) if b.rank(scale) + b.rank(zero) == 0 && b.dtype(zero).size() == 1 => {
+            let parts = b.graph()[x].operands.clone().into_iter().map(|part| quantize(b, part));
+            let parts = parts.collect::<Result<Vec<_>>>()?;
+            b.concat(&parts, axis)
+        }
+        _ => quantize(b, x),
+    }
 }
 
 pub fn dequantize_linear(b: &mut Builder, node: &Node) -> Result<ValueId> {
     let [codes, scale] = node.inputs()?;
     let dtype = real_type(node, stated_type(node, "output_dtype")?.unwrap_or(b.dtype(scale)), "the output's type")?;
-    let y = read_quantization(b, node, b.dtype(codes))?.decode(b, codes)?;
+    let quantization = read_quantization(b, node, b.dtype(codes))?;
+    let y = node.codebook().decode(b, Coded { codes, quantization })?;
     b.cast(y, dtype)
 }
 
@@ -158,15 +179,31 @@ pub fn dynamic_quantize_linear(b: &mut Builder, node: &Node) -> Result<Vec<Value
 
 /// `x` as u8 codes that span its range and zero.
 pub fn fit_to_range(b: &mut Builder, x: ValueId) -> Result<(ValueId, Quantization)> {
-    let (x, axes) = (b.cast(x, DType::F32)?, Vec::from_iter(0..b.rank(x)));
-    let mut bound = |op: Reduce| {
-        let extreme = b.reduce(op, x, &axes)?;
-        let extreme = single(b, extreme)?;
-        b.map([extreme], |[extreme]| extreme.binary(op.combiner(), 0.0))
-    };
-    let (low, high) = (bound(Reduce::Min)?, bound(Reduce::Max)?);
-    let scale = b.map([low, high], |[low, high]| low.equal(&high).select(1.0, (high - &low) / 255.0))?;
-    let zero = b.map([low, scale], |[low, scale]| (-low / scale).round().cast(DType::U8))?;
+    let x = b.cast(x, DType::F32)?;
+    let [above, below] = reach(b, x)?;
+    let scale = b.map([above, below], |[above, below]| {
+        let range = above + below;
+        range.equal(0.0).select(1.0, range / 255.0)
+    })?;
+    let zero = b.map([below, scale], |[below, scale]| (below / scale).round().cast(DType::U8))?;
     let quantization = Quantization { scale, zero };
     Ok((quantization.encode(b, x)?, quantization))
+}
+
+/// How far the f32 numbers `x` reach above zero and below it, in one pass that threads can share by rows.
+///
+/// Positive floats have the order of their bits as integers, with NaN last, and those are quicker to compare.
+fn reach(b: &mut Builder, x: ValueId) -> Result<[ValueId; 2]> {
+    let mut shape = b.shape(x);
+    let line = shape.split_off(shape.len().saturating_sub(1));
+    let rows = shape.len();
+    shape.push(2.into());
+    let by_row = b.indexed_reduce(&shape, Reduce::Max, &line, |at, along| {
+        let sign = Expr::from(at[rows]).cast(DType::I32) << 31.0;
+        Expr::read(x, [&at[..rows], along].concat()).reinterpret(DType::I32) ^ sign
+    })?;
+    let bits = b.reduce(Reduce::Max, by_row, &Vec::from_iter(0..rows))?;
+    let both = b.map([bits], |[bits]| bits.max(0.0).reinterpret(DType::F32))?;
+    let mut side = |side: Dim| b.view(both, &[], |_| [vec![Dim::ZERO; rows], vec![side]].concat());
+    Ok([side(Dim::ZERO)?, side(Dim::ONE)?])
 }

@@ -1,10 +1,11 @@
 //! Matrix products of quantised operands.
 //!
-//! Invariant: 8-bit integers are contracted as they are stored, with i32 sums, so weights stay small. The zero
+//! Invariant: bytes are contracted as u8 on the left and i8 on the right, with i32 sums, so weights stay small. The zero
 //! points follow as corrections: `Σ (x - zx)(w - zw) = Σ x w - zw Σ x - zx Σ (w - zw)`, which holds when sums wrap.
 
 use wootz_graph::{Builder, DType, Dim, Expr, Reduce, Result, ValueId};
 
+use super::coded::{fits_i32, shifted_to};
 use super::common::{broadcast_to, same_type, shape_of_rank};
 use super::matmul::product;
 use super::quantize::{Quantization, along, fit_to_range, is_zero, nearest_codes, or_zero};
@@ -91,13 +92,13 @@ impl Factors {
 
     /// The product of the codes less their zero points.
     fn sums(&self, b: &mut Builder, zeros: [Option<ValueId>; 2]) -> Result<ValueId> {
-        let [lhs, rhs] = self.codes;
-        let mut zero = |side: usize| {
+        let mut operand = |side: usize, dtype: DType| -> Result<_> {
             let zero = or_zero(b, zeros[side], byte_type(b, self.codes[side], zeros[side])?);
-            self.spread(b, side, zero)
+            let zero = shifted_to(b, zero, dtype)?;
+            Ok((shifted_to(b, self.codes[side], dtype)?, self.spread(b, side, zero)?))
         };
-        let (lhs_zero, rhs_zero) = (zero(0)?, zero(1)?);
-        let mut y = product(b, self.codes, [false; 2])?;
+        let ((lhs, lhs_zero), (rhs, rhs_zero)) = (operand(0, DType::U8)?, operand(1, DType::I8)?);
+        let mut y = product(b, [lhs, rhs], [false; 2])?;
         if !is_zero(b, rhs_zero) {
             let sums = sum_codes(b, lhs, self.inner_axis(b, 0))?;
             y = corrected(b, y, rhs_zero, sums)?;
@@ -162,6 +163,24 @@ pub fn product_as_floats(
         y = b.map([y, bias], |[y, bias]| y + bias.cast(DType::F32))?;
     }
     factors.finish(b, y)
+}
+
+/// The f32 product of `operands`, from their codes, if they are dequantised bytes whose scales can wait for the sum.
+pub fn multiply_codes(
+    b: &mut Builder,
+    node: &Node,
+    operands: [ValueId; 2],
+    transposed: [bool; 2],
+) -> Result<Option<ValueId>> {
+    let are_matrices = operands.iter().all(|&operand| b.rank(operand) >= 2);
+    let Some([x, w]) = node.codebook().factors(b, operands)?.filter(|_| are_matrices) else { return Ok(None) };
+    let (x, w) = (x.as_matrices(b, transposed[0])?, w.as_matrices(b, transposed[1])?);
+    let inner = [b.rank(x.codes) - 1, b.rank(w.codes) - 2];
+    if x.varies_along(b, inner[0]) || w.varies_along(b, inner[1]) || !fits_i32(b.shape(w.codes)[inner[1]]) {
+        return Ok(None);
+    }
+    let (scales, zeros) = ([x, w].map(|x| x.quantization.scale), [x, w].map(|x| Some(x.quantization.zero)));
+    product_as_floats(b, [x.codes, w.codes], scales, zeros, None).map(Some)
 }
 
 pub fn matmul_integer_to_float(b: &mut Builder, node: &Node) -> Result<ValueId> {

@@ -2,7 +2,7 @@
 //!
 //! Invariant: unless [`Window::leaves_input`], every tap of every window lies inside the input.
 
-use wootz_graph::{Builder, Dim, Result};
+use wootz_graph::{Builder, Dim, Expr, Result, Scalar, ValueId};
 
 use crate::node::Node;
 
@@ -125,6 +125,19 @@ impl Window {
     pub fn index(&self, leading: &[Dim], window: &[Dim], tap: &[Dim]) -> Vec<Dim> {
         let positions = self.0.iter().zip(window).zip(tap).map(|((axis, &window), &tap)| axis.position(window, tap));
         leading.iter().copied().chain(positions).collect()
+    }
+
+    /// The element of `x` under a tap of the window for the output `at`, in the same channel, or `padding`.
+    pub fn read(&self, x: ValueId, at: &[Dim], tap: &[Dim], padding: Scalar) -> Expr {
+        let index = self.index(&at[..2], &at[2..], tap);
+        if self.leaves_input() { Expr::read_or(x, index, padding) } else { Expr::read(x, index) }
+    }
+
+    /// Whether no window is padding alone.
+    pub fn always_meets_input(&self) -> bool {
+        let is_short = |axis: &Axis, pad: Dim| pad == Dim::ZERO || (pad + 1).provably_le(axis.kernel);
+        let meets = |axis: &Axis| axis.dilation == 1 && is_short(axis, axis.pad_before.max(axis.pad_after));
+        !self.leaves_input() || self.0.iter().all(meets)
     }
 
     /// Whether some tap may lie outside the input.

@@ -2,6 +2,7 @@
 
 mod attention;
 mod bands;
+mod codes;
 mod control;
 mod elements;
 mod graphs;

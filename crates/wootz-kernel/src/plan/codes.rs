@@ -1,0 +1,38 @@
+//! Finds where a graph turns numbers into bytes and back, so that fusion stores the bytes and not the numbers.
+
+use wootz_graph::{Binary, DType, Graph, Node, Op, Step};
+
+fn is_byte(node: &Node) -> bool {
+    matches!(node.ty.dtype, DType::I8 | DType::U8)
+}
+
+/// Whether each value of `graph` is bytes that the epilogue of a product or a window could compute from wider sums.
+pub(super) fn requantised(graph: &Graph) -> Vec<bool> {
+    let (mut follows_sum, mut found) = (Vec::<bool>::new(), Vec::new());
+    for node in &graph.nodes {
+        let follows = match node.op {
+            Op::Contraction { .. } | Op::Indexed { reduction: Some(_), .. } => true,
+            Op::Map(_) | Op::View(_) => node.operands.iter().any(|operand| follows_sum[operand.number()]),
+            _ => false,
+        };
+        found.push(follows && is_byte(node) && matches!(node.op, Op::Map(_)));
+        follows_sum.push(follows && !is_byte(node));
+    }
+    found
+}
+
+/// Whether `node` only shifts and scales one tensor of bytes that is computed when the model runs.
+pub(super) fn decodes(graph: &Graph, node: &Node) -> bool {
+    let (Op::Map(formula), &[mut codes]) = (&node.op, &node.operands[..]) else { return false };
+    while let Op::View(_) = graph[codes].op {
+        codes = graph[codes].operands[0];
+    }
+    let is_plain = |(step, _): &(Step, DType)| {
+        matches!(step, Step::Operand(_) | Step::Const(_) | Step::Cast(_) | Step::Binary(Binary::Sub | Binary::Mul, ..))
+    };
+    node.ty.dtype == DType::F32
+        && is_byte(&graph[codes])
+        && !matches!(graph[codes].op, Op::Constant(_))
+        && formula.steps().len() <= 6
+        && formula.steps().iter().all(is_plain)
+}

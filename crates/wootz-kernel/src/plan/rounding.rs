@@ -1,0 +1,167 @@
+//! Shortens the formulas that quantise: `(round(x) + zero)` cast to a byte, with saturation.
+//!
+//! Vector units have no such cast, but adding a large number to a clamped `x` leaves the nearest integer in the low
+//! bits. That gives the same code for every `x`, infinities and NaN included.
+
+use wootz_graph::{Binary, DType, Formula, Scalar, Step, StepId, Unary};
+
+use super::{Core, Plan, Stage};
+
+/// Floats near this are one apart, and its low bits are zeros.
+const SHIFTER: f64 = 12_582_912.0;
+
+/// Rewrites the formulas of every stage.
+pub(super) fn shorten(plan: &mut Plan) {
+    let mut stages = std::mem::take(&mut plan.stages);
+    for stage in &mut stages {
+        let has_bytes = stage.contracted().iter().any(|(view, _)| is_byte(plan[view.buffer].dtype));
+        shorten_stage(stage, has_bytes && !plan.is_strict);
+    }
+    plan.stages = stages;
+}
+
+fn shorten_stage(stage: &mut Stage, may_invert: bool) {
+    shorten_formula(&mut stage.value, may_invert);
+    if let Core::Reduce(_, term) = &mut stage.core {
+        shorten_formula(term, false);
+    }
+}
+
+fn is_byte(dtype: DType) -> bool {
+    matches!(dtype, DType::I8 | DType::U8)
+}
+
+/// With `may_invert`, a division by a literal scale becomes a product, as it is in ONNX's quantised products.
+fn shorten_formula(formula: &mut Formula, may_invert: bool) {
+    if !formula.steps().iter().any(|&(_, dtype)| is_byte(dtype)) {
+        return;
+    }
+    let (mut writer, mut ids) = (Writer { new: Formula::default(), codes: vec![], may_invert }, Vec::<StepId>::new());
+    for (step, dtype) in formula.steps() {
+        let step = step.renamed(|id| ids[id.number()]);
+        ids.push(writer.shorter(&step, *dtype).unwrap_or_else(|| writer.new.push(step, *dtype)));
+    }
+    *formula = needed_steps(&writer.new, ids[formula.result().number()]);
+}
+
+/// The formula of `result` alone, since each step counts towards a stage's cost.
+fn needed_steps(formula: &Formula, result: StepId) -> Formula {
+    let steps = &formula.steps()[..=result.number()];
+    let mut is_needed = vec![false; steps.len()];
+    is_needed[result.number()] = true;
+    for (number, (step, _)) in steps.iter().enumerate().rev() {
+        if is_needed[number] {
+            step.uses().into_iter().for_each(|id| is_needed[id.number()] = true);
+        }
+    }
+    let (mut pruned, mut ids) = (Formula::default(), Vec::<Option<StepId>>::new());
+    for ((step, dtype), is_needed) in steps.iter().zip(is_needed) {
+        let step = is_needed.then(|| step.renamed(|id| ids[id.number()].expect("a needed step needs it")));
+        ids.push(step.map(|step| pruned.push(step, *dtype)));
+    }
+    pruned
+}
+
+/// A byte that the formula computes.
+#[derive(Clone, Copy)]
+struct Code {
+    id: StepId,
+    /// The f32 zero point.
+    zero: StepId,
+    /// The code less the zero point, plus [`SHIFTER`], in f32.
+    shifted: StepId,
+}
+
+struct Writer {
+    new: Formula,
+    codes: Vec<Code>,
+    may_invert: bool,
+}
+
+impl Writer {
+    /// A quicker way to compute `step`, if there is one.
+    fn shorter(&mut self, step: &Step, dtype: DType) -> Option<StepId> {
+        match *step {
+            Step::Cast(x) if is_byte(dtype) && self.new.dtype(x) == DType::F32 => self.encode(x, dtype),
+            Step::Cast(x) if dtype == DType::F32 => {
+                let Code { zero, shifted, .. } = *self.codes.iter().find(|code| code.id == x)?;
+                let shifter = self.number(SHIFTER);
+                let steps = self.binary(Binary::Sub, shifted, shifter);
+                Some(if self.literal(zero) == Some(0.0) { steps } else { self.binary(Binary::Add, steps, zero) })
+            }
+            // Decoding takes away the zero point, which may have just been added.
+            Step::Binary(Binary::Sub, x, zero) if dtype == DType::F32 => match *self.new.step(x) {
+                _ if matches!(self.new.step(zero), Step::Const(value) if value.bits() == 0) => Some(x),
+                Step::Binary(Binary::Add, steps, added) if added == zero => {
+                    let Step::Binary(Binary::Sub, shifted, shifter) = *self.new.step(steps) else { return None };
+                    let is_code = self.codes.iter().any(|code| (code.shifted, code.zero) == (shifted, zero));
+                    (is_code && self.literal(shifter) == Some(SHIFTER)).then_some(steps)
+                }
+                _ => None,
+            },
+            _ => None,
+        }
+    }
+
+    /// The cast of `sum` to the byte `dtype`, if it is a rounded number plus a zero point of that type.
+    fn encode(&mut self, sum: StepId, dtype: DType) -> Option<StepId> {
+        let (rounded, zero) = match *self.new.step(sum) {
+            Step::Binary(Binary::Add, rounded, zero) => (rounded, zero),
+            _ => (sum, self.number(0.0)),
+        };
+        let Step::Unary(Unary::Round, x) = *self.new.step(rounded) else { return None };
+        let zero_code = match *self.new.step(zero) {
+            Step::Const(value) if value.cast(dtype).to_f64() == value.to_f64() => {
+                self.new.push(Step::Const(value.cast(dtype)), dtype)
+            }
+            Step::Cast(code) if self.new.dtype(code) == dtype => code,
+            _ => return None,
+        };
+        let mut x = self.without_division(x);
+        let [low, high, none] = [Scalar::lowest(dtype).to_f64(), Scalar::highest(dtype).to_f64(), 0.0].map(|code| {
+            let code = self.number(code);
+            self.binary(Binary::Sub, code, zero)
+        });
+        // NaN has the code 0. Where that is the least, the first comparison sees to it.
+        if dtype.is_signed() {
+            let is_number = self.new.push(Step::Binary(Binary::Equal, x, x), DType::Bool);
+            x = self.new.push(Step::Select(is_number, x, none), DType::F32);
+        }
+        let is_above = self.new.push(Step::Binary(Binary::Less, low, x), DType::Bool);
+        let x = self.new.push(Step::Select(is_above, x, low), DType::F32);
+        let is_below = self.new.push(Step::Binary(Binary::Less, x, high), DType::Bool);
+        let (x, shifter) = (self.new.push(Step::Select(is_below, x, high), DType::F32), self.number(SHIFTER));
+        let shifted = self.binary(Binary::Add, x, shifter);
+        let bits = self.new.push(Step::Unary(Unary::Reinterpret(DType::I32), shifted), DType::I32);
+        let mut id = self.new.push(Step::Cast(bits), dtype);
+        if self.literal(zero) != Some(0.0) {
+            id = self.new.push(Step::Binary(Binary::Add, id, zero_code), dtype);
+        }
+        self.codes.push(Code { id, zero, shifted });
+        Some(id)
+    }
+
+    fn without_division(&mut self, x: StepId) -> StepId {
+        let Step::Binary(Binary::Div, dividend, scale) = *self.new.step(x) else { return x };
+        let scale = self.literal(scale).filter(|scale| self.may_invert && (1e-30..1e30).contains(scale));
+        scale.map_or(x, |scale| {
+            let inverse = self.number(1.0 / scale);
+            self.binary(Binary::Mul, dividend, inverse)
+        })
+    }
+
+    fn literal(&self, id: StepId) -> Option<f64> {
+        if let Step::Const(value) = self.new.step(id) { Some(value.to_f64()) } else { None }
+    }
+
+    fn number(&mut self, value: f64) -> StepId {
+        self.new.push(Step::Const(Scalar::from_f64(DType::F32, value)), DType::F32)
+    }
+
+    fn binary(&mut self, op: Binary, a: StepId, b: StepId) -> StepId {
+        match (op, self.literal(a).zip(self.literal(b))) {
+            (Binary::Sub, Some((a, b))) => self.number(a - b),
+            _ => self.new.push(Step::Binary(op, a, b), DType::F32),
+        }
+    }
+}
