@@ -8,14 +8,17 @@ fn is_byte(node: &Node) -> bool {
 
 /// Whether each value of `graph` is bytes that the epilogue of a product or a window could compute from wider sums.
 pub(super) fn requantised(graph: &Graph) -> Vec<bool> {
-    let (mut follows_sum, mut found) = (Vec::<bool>::new(), Vec::new());
+    let (mut follows_sum, mut found) = (Vec::<bool>::new(), Vec::<bool>::new());
     for node in &graph.nodes {
         let follows = match node.op {
             Op::Contraction { .. } | Op::Indexed { reduction: Some(_), .. } => true,
             Op::Map(_) | Op::View(_) => node.operands.iter().any(|operand| follows_sum[operand.number()]),
             _ => false,
         };
-        found.push(follows && is_byte(node) && matches!(node.op, Op::Map(_)));
+        let makes_bytes = is_byte(node) && matches!(node.op, Op::Map(_));
+        // Of bytes that are only recoded, the last form is the one to store.
+        let recodes = makes_bytes && node.operands.len() == 1 && std::mem::take(&mut found[node.operands[0].number()]);
+        found.push(recodes || (follows && makes_bytes));
         follows_sum.push(follows && !is_byte(node));
     }
     found

@@ -156,6 +156,10 @@ pub fn shifted_to(b: &mut Builder, x: ValueId, dtype: DType) -> Result<ValueId> 
             let source = shifted_to(b, node.operands[0], dtype)?;
             b.view(source, &node.ty.shape, |_| index.clone())
         }
+        &Op::Concat(axis) if node.operands.iter().all(|&part| matches!(b.graph()[part].op, Op::Map(_))) => {
+            let parts = node.operands.iter().map(|&part| shifted_to(b, part, dtype)).collect::<Result<Vec<_>>>()?;
+            b.concat(&parts, axis)
+        }
         _ => {
             if let (Op::Map(_), &[source]) = (&node.op, &node.operands[..])
                 && b.dtype(source) == dtype
