@@ -93,7 +93,11 @@ fn library_text(library: &Descriptor, list_weights: bool) -> String {
     let kind = if library.outputs.is_empty() { "parameters" } else { "library" };
     table.row(kind, format!("for {}{}", library.target, if library.strict_math { ", strict math" } else { "" }));
     for (label, ports) in [("input", &library.inputs), ("output", &library.outputs)] {
-        ports.iter().for_each(|port| table.row(label, format!("{}: {}", port.name, type_of(port, &library.symbols))));
+        for port in ports {
+            let how = port.cache_axis.map_or(String::new(), |axis| format!(" in place along axis {axis}"));
+            let shared: String = aliases(library, port).map(|name| format!(", may extend {name}{how}")).collect();
+            table.row(label, format!("{}: {}{shared}", port.name, type_of(port, &library.symbols)));
+        }
     }
     table.row("weights", weights_text(library.weights.len(), weight_bytes(library)));
     // Parameters have nothing else to show.
@@ -111,7 +115,14 @@ fn library_json(library: &Descriptor) -> Value {
         Dimension::Fixed(size) => json!(size),
         _ => json!(size_text(dimension, &library.symbols)),
     };
-    let port = |port: &TensorInfo| json!({"name": port.name, "dtype": port.dtype.name(), "shape": Value::from_iter(port.shape.iter().map(size))});
+    let port = |port: &TensorInfo| {
+        let shape = Value::from_iter(port.shape.iter().map(size));
+        let mut value = json!({"name": port.name, "dtype": port.dtype.name(), "shape": shape});
+        if !port.aliases.is_empty() {
+            (value["aliases"], value["cache_axis"]) = (aliases(library, port).collect(), json!(port.cache_axis));
+        }
+        value
+    };
     let weight = |weight: &WeightInfo| {
         let WeightInfo { name, dtype, shape, length, packed, .. } = weight;
         json!({"name": name, "dtype": dtype.name(), "shape": shape, "bytes": length, "packed": packed})
@@ -126,6 +137,11 @@ fn library_json(library: &Descriptor) -> Value {
         "target": library.target,
         "strict_math": library.strict_math,
     })
+}
+
+/// The names of the inputs whose memory `port` may share.
+fn aliases<'a>(library: &'a Descriptor, port: &'a TensorInfo) -> impl Iterator<Item = &'a str> {
+    port.aliases.iter().filter_map(|&input| Some(&library.inputs.get(input)?.name[..]))
 }
 
 fn size_text(dimension: &Dimension, symbols: &[String]) -> String {

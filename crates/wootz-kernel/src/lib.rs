@@ -3,6 +3,7 @@
 //! [`plan`] fuses primitives into stages, lays out their buffers and groups them into kernels.
 //! [`emit`] writes each kernel, and the entry function that runs them, in the IR of [`loops`].
 
+mod cache;
 mod emit;
 pub mod loops;
 mod plan;

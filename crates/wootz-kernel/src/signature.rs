@@ -2,6 +2,8 @@
 
 use wootz_graph::{Absence, DType, Dim, Graph, Op, Port, Type};
 
+use crate::cache::Cache;
+
 /// A model's inputs and outputs.
 pub struct Signature {
     /// The names of the symbols.
@@ -28,6 +30,8 @@ pub struct Argument {
     pub is_opaque: bool,
     /// The input that the output extends, as a key/value cache does, and so may share memory with.
     pub extends: Option<usize>,
+    /// The axis along which it does so, if the two can be one buffer that is updated in place.
+    pub cache_axis: Option<usize>,
 }
 
 impl Signature {
@@ -40,6 +44,7 @@ impl Signature {
             is_optional: false,
             is_opaque: false,
             extends: None,
+            cache_axis: None,
         };
         // For each value: whether an external function reads it, and whether anything else does.
         let mut readers = vec![[false; 2]; graph.nodes.len()];
@@ -64,11 +69,15 @@ impl Signature {
             let start = matches!(graph[port.value].op, Op::Concat(_)).then(|| graph[port.value].operands[0]);
             Argument { extends: graph.inputs.iter().position(|input| Some(input.value) == start), ..plain(port) }
         };
+        let mut outputs: Vec<Argument> = graph.outputs.iter().map(output).collect();
+        for Cache { input, output, axis } in Cache::all(graph) {
+            (outputs[output].extends, outputs[output].cache_axis) = (Some(input), Some(axis));
+        }
         Signature {
             symbols: graph.symbols.iter().map(|symbol| symbol.name.clone()).collect(),
             given: graph.symbols.partition_point(|symbol| !symbol.from_data),
             inputs: graph.inputs.iter().enumerate().map(input).collect(),
-            outputs: graph.outputs.iter().map(output).collect(),
+            outputs,
         }
     }
 

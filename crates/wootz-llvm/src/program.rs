@@ -69,6 +69,7 @@ fn describe(program: &Program) -> Descriptor {
         optional: argument.is_optional,
         opaque: argument.is_opaque,
         aliases: argument.extends.into_iter().collect(),
+        cache_axis: argument.cache_axis,
         ..TensorInfo::new(&argument.name, argument.ty.dtype, argument.ty.shape.iter().map(dimension).collect())
     };
     let mut inputs: Vec<TensorInfo> = signature.inputs.iter().map(port).collect();

@@ -1,10 +1,12 @@
 //! One run of the model, from checked arguments to written outputs.
 //!
-//! Invariant: generated code sees only contiguous tensors, and each output overlaps nothing else. Where the caller's
-//! memory is not like that, it sees a copy. Nothing is written before the arguments have been checked, except
-//! for the size of an output that depends on data.
+//! Invariant: generated code sees only contiguous tensors, and each output overlaps nothing else. A cache is the
+//! exception: it may have gaps, and its output may coincide with its input. Where the caller's memory is not like that,
+//! generated code sees a copy. Nothing is written before the arguments have been checked, except for the size of an
+//! output that depends on data.
 
 use crate::{
+    cache::Runs,
     check::{self, Operand, UNBOUND, items, refuse, shape_text},
     cores, external,
     failure::{Failed, Failure, Result, fail},
@@ -71,7 +73,11 @@ pub unsafe fn run(
     // SAFETY: the caller vouches for the context.
     unsafe { external::check_supplied(context, failure) }?;
 
-    let symbols = memory.array(descriptor().symbol_count(), UNBOUND)?;
+    let caches = descriptor().outputs().filter(|output| output.cache().is_some()).count();
+    let numbers = memory.array(descriptor().symbol_count() + 2 * caches, UNBOUND)?;
+    let Some((symbols, gaps)) = numbers.split_at_mut_checked(descriptor().symbol_count()) else {
+        return Err(fail!(failure, INTERNAL_ERROR, "internal error: there is no room for the symbols"));
+    };
     let sources = memory.array(inputs.len(), Strided::EMPTY)?;
     for ((operand, tensor), source) in check::inputs(failure).zip(inputs).zip(&mut *sources) {
         // SAFETY: the caller vouches for the tensor.
@@ -81,8 +87,10 @@ pub unsafe fn run(
     let destinations = unsafe { check_outputs(outputs, sources, symbols, memory, failure) }?;
     // SAFETY: the caller vouches for the flag.
     let only_measures = generated::is_set(unsafe { context.cancel.as_ref() });
-    let pointers = memory.array(inputs.len(), EMPTY)?;
-    for (source, pointer) in sources.iter().zip(&mut *pointers) {
+    let pointers = memory.array(inputs.len(), ptr::null_mut())?;
+    // SAFETY: the tensors have been checked.
+    unsafe { place_caches(inputs, outputs, sources, destinations, pointers, gaps) };
+    for (source, pointer) in sources.iter().zip(&mut *pointers).filter(|(_, pointer)| pointer.is_null()) {
         if source.is_contiguous() {
             *pointer = source.first;
         } else if only_measures {
@@ -109,8 +117,8 @@ pub unsafe fn run(
         only_measures,
         callers_float_mode: generated::enter_float_mode(),
     };
-    // SAFETY: the inputs are contiguous and have the shapes that the symbols give them.
-    let status = unsafe { generated::wootz_graph((&raw const call).cast(), pointers.as_ptr(), symbols.as_ptr()) };
+    // SAFETY: the inputs have the shapes and the gaps that the numbers give them.
+    let status = unsafe { generated::wootz_graph((&raw const call).cast(), pointers.as_ptr(), numbers.as_ptr()) };
     sys::wootz_restore_float_mode(call.callers_float_mode);
     if status != 0 || call.destinations.iter().any(|destination| destination.get().written.is_null()) {
         fail!(failure, INTERNAL_ERROR, "internal error: the model stopped without giving a reason");
@@ -163,10 +171,50 @@ unsafe fn check_outputs<'a>(
                 return Err(refuse!(operand, VALUE_ERROR, "its memory overlaps that of {other}"));
             }
         }
-        let meets_input = sources.iter().any(|source| !place.shared_span(source).is_empty());
-        destinations[index] = Destination { place, is_staged: meets_input || !place.is_contiguous(), ..unplaced };
+        let past = operand.info.cache().map(|(input, _)| input);
+        let meets = |(input, source)| Some(input) != past && !place.shared_span(source).is_empty();
+        let is_staged = sources.iter().enumerate().any(meets) || (past.is_none() && !place.is_contiguous());
+        destinations[index] = Destination { place, is_staged, ..unplaced };
     }
     Ok(Cell::from_mut(destinations).as_slice_of_cells())
+}
+
+/// Finds each cache's two `gaps`. An input that can be read in place gets its pointer, and an output that cannot be
+/// written in place is staged.
+///
+/// # Safety
+/// The inputs, and the outputs that are exact, have been checked.
+unsafe fn place_caches(
+    inputs: &[DLTensor],
+    outputs: &[Output],
+    sources: &[Strided<'_>],
+    destinations: &[Cell<Destination<'_>>],
+    pointers: &mut [*mut u8],
+    gaps: &mut [i64],
+) {
+    let all = descriptor().outputs().zip(outputs).zip(destinations);
+    let caches = all.filter_map(|((info, output), destination)| Some((info.cache()?, output, destination)));
+    for (((input, axis), output, cell), gaps) in caches.zip(gaps.as_chunks_mut().0) {
+        let (Some((tensor, source)), Some(pointer)) = (inputs.iter().zip(sources).nth(input), pointers.get_mut(input))
+        else {
+            continue;
+        };
+        let (mut destination, is_exact) = (cell.get(), output.binding == Binding::EXACT);
+        // SAFETY: the caller vouches for both tensors.
+        let (past, present) = unsafe {
+            // A mere buffer is contiguous, so it coincides only with a past of one run.
+            (Runs::of(tensor, axis), if is_exact { Runs::of(&output.tensor, axis) } else { Some(Runs::SINGLE) })
+        };
+        let is_apart = destination.place.shared_span(source).is_empty();
+        let coincides = |present: Runs| {
+            source.first == destination.place.first && past.is_some_and(|past| past.pitch == present.pitch)
+        };
+        let present = present.filter(|&present| !destination.is_staged && (is_apart || coincides(present)));
+        destination.is_staged = present.is_none();
+        cell.set(destination);
+        *pointer = past.map_or(ptr::null_mut(), |_| source.first);
+        *gaps = [past, present].map(|runs| runs.map_or(0, |runs| runs.gap));
+    }
 }
 
 impl Call<'_> {

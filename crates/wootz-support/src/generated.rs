@@ -37,7 +37,8 @@ const SCRATCH_SPACING: usize = 128;
 type Kernel = unsafe extern "C" fn(*const c_void, i64, i64, *mut u8, i64);
 
 unsafe extern "C" {
-    /// Runs the model on contiguous inputs, given each symbol's value. Returns 0, or -1 after a failure.
+    /// Runs the model, given each symbol's value, and after those the gaps of each cache's input and output. Other
+    /// inputs are contiguous. Returns 0, or -1 after a failure.
     pub fn wootz_graph(call: *const c_void, inputs: *const *mut u8, symbols: *const i64) -> i32;
     static wootz_descriptor: u8;
 }
@@ -52,7 +53,8 @@ pub fn enter_float_mode() -> u64 {
     sys::wootz_enter_float_mode(u32::from(!descriptor().strict_math()))
 }
 
-/// Contiguous memory for output `index`, overlapping nothing else, or null. It is called once for each output.
+/// Memory for output `index`, or null. It is called once for each output. The memory is contiguous and overlaps nothing
+/// else, except that a cache has its gap, and has its input's address if their elements coincide.
 #[cfg_attr(wootz_library, unsafe(no_mangle))]
 unsafe extern "C" fn wootz_output(call: &Call<'_>, index: i64, shape: *const i64) -> *mut u8 {
     // SAFETY: generated code passes the output's dimensions.

@@ -9,6 +9,7 @@
 #![cfg_attr(not(test), no_std)]
 #![cfg_attr(not(wootz_library), allow(dead_code))]
 
+mod cache;
 mod call;
 mod check;
 mod cores;

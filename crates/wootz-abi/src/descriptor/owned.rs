@@ -48,13 +48,15 @@ pub struct TensorInfo {
     pub opaque: bool,
     /// The inputs whose memory this output may share.
     pub aliases: Vec<usize>,
+    /// For an output that is a cache, which can be updated in place in its first alias: the axis along which it grows.
+    pub cache_axis: Option<usize>,
 }
 
 impl TensorInfo {
     /// A tensor that always has a value of its own.
     pub fn new(name: impl Into<String>, dtype: DType, shape: Vec<Dimension>) -> Self {
-        let (name, aliases) = (name.into(), Vec::new());
-        Self { name, dtype, shape, default: None, optional: false, presence: false, opaque: false, aliases }
+        let (name, aliases, cache_axis) = (name.into(), Vec::new(), None);
+        Self { name, dtype, shape, default: None, optional: false, presence: false, opaque: false, aliases, cache_axis }
     }
 }
 
@@ -134,7 +136,11 @@ impl Descriptor {
         let is_followed = |(index, input): (usize, &TensorInfo)| {
             input.optional == self.inputs.get(index + 1).is_some_and(|next| next.presence)
         };
+        let has_past = |output: &TensorInfo| {
+            output.cache_axis.is_none_or(|axis| axis < output.shape.len() && !output.aliases.is_empty())
+        };
         let refers_within = self.inputs.iter().enumerate().all(is_followed)
+            && self.outputs.iter().all(has_past)
             && self.inputs.iter().flat_map(|input| input.default).all(|weight| weight < self.weights.len())
             && self.outputs.iter().flat_map(|output| &output.aliases).all(|&input| input < self.inputs.len());
         refers_within && !bound.contains(&false) && !self.outputs.iter().flat_map(|output| &output.shape).any(unknown)
@@ -165,7 +171,8 @@ fn encode_tensor(tensor: &TensorInfo) -> Vec<u8> {
     let flags = u8::from(tensor.optional) | u8::from(tensor.presence) << 1 | u8::from(tensor.opaque) << 2;
     let numbers = |numbers: &[usize]| list_of(numbers, |&number| (number as u64).to_le_bytes());
     let (default, aliases) = (numbers(tensor.default.as_slice()), numbers(&tensor.aliases));
-    list(&[tensor.name.as_bytes(), &[tensor.dtype as u8], &shape, &[flags], &default, &aliases])
+    let axis = tensor.cache_axis.map_or(Vec::new(), |axis| (axis as u64).to_le_bytes().into());
+    list(&[tensor.name.as_bytes(), &[tensor.dtype as u8], &shape, &[flags], &default, &aliases, &axis])
 }
 
 fn encode_weight(weight: &WeightInfo) -> Vec<u8> {
@@ -222,7 +229,8 @@ fn decode_tensor(tensor: Item<'_>) -> Option<TensorInfo> {
     })?;
     let [optional, presence, opaque] = [1, 2, 4].map(|bit| flags & bit != 0);
     let (name, default, aliases) = (decode_text(name)?, numbers(default)?.first().copied(), numbers(aliases)?);
-    Some(TensorInfo { name, dtype: dtype.dtype()?, shape, default, optional, presence, opaque, aliases })
+    let cache_axis = tensor.try_get(6).and_then(Item::number).map(|axis| axis as usize);
+    Some(TensorInfo { name, dtype: dtype.dtype()?, shape, default, optional, presence, opaque, aliases, cache_axis })
 }
 
 fn decode_weight(weight: Item<'_>) -> Option<WeightInfo> {
@@ -258,7 +266,11 @@ mod tests {
             strict_math: true,
             symbols: vec!["größe".into()],
             inputs: vec![TensorInfo { default: Some(0), opaque: true, ..TensorInfo::new("a\0b", DType::BF16, shape) }],
-            outputs: vec![TensorInfo { aliases: vec![0], ..TensorInfo::new("", DType::U64, computed) }],
+            outputs: vec![TensorInfo {
+                aliases: vec![0],
+                cache_axis: Some(0),
+                ..TensorInfo::new("", DType::U64, computed)
+            }],
             weights: DType::ALL.iter().map(weight).collect(),
             externals: vec!["demo.add".into()],
             messages: vec![Message { kind: FailureKind::IndexError, pieces: vec!["index ".into(), "".into()] }],
@@ -274,6 +286,7 @@ mod tests {
         let input = view.inputs().next().unwrap();
         assert_eq!((input.name(), input.dtype()), ("a\0b", DType::BF16));
         assert!(input.shape().eq([DimensionView::Symbol(0), DimensionView::Fixed(1 << 40)]));
+        assert_eq!((input.cache(), view.output(0).unwrap().cache()), (None, Some((0, 0))));
         assert!(view.message(0).unwrap().pieces().eq(["index ", ""]));
         assert!(view.message(1).is_none());
     }
@@ -297,9 +310,10 @@ mod tests {
 
     #[test]
     fn items_added_at_the_end_are_ignored() {
-        let tensor = list(&[&b"y"[..], &[DType::F32 as u8], &list(&[[0u8; 9]]), &[0], &[0; 4], &[0; 4], b"later"]);
+        let items = [&b"y"[..], &[DType::F32 as u8], &list(&[[0u8; 9]]), &[0], &[0; 4], &[0; 4], &[], b"later"];
         let expected = TensorInfo::new("y", DType::F32, vec![Dimension::Fixed(0)]);
-        assert_eq!(decode_tensor(Item(&tensor)), Some(expected));
+        assert_eq!(decode_tensor(Item(&list(&items))), Some(expected.clone()));
+        assert_eq!(decode_tensor(Item(&list(&items[..6]))), Some(expected));
     }
 
     #[test]

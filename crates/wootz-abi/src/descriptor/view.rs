@@ -158,6 +158,12 @@ impl<'a> TensorView<'a> {
         let list = self.0.get(2);
         (0..list.count()).map(move |axis| list.get(axis).dimension().unwrap_or(DimensionView::Fixed(0)))
     }
+
+    /// For an output that is a cache: the input in which it can be updated in place, and the axis along which it grows.
+    pub fn cache(self) -> Option<(usize, usize)> {
+        let axis = self.0.get(6).number()?;
+        Some((self.0.get(5).get(0).number()? as usize, axis as usize))
+    }
 }
 
 /// One dimension of an input or output.

@@ -15,6 +15,7 @@ use super::integers::Integers;
 use super::program::Parts;
 use super::scope::LINE;
 use super::{Launch, launch};
+use crate::cache::Cache;
 use crate::loops::{Builder, Callee, Function, Inst, Kind, Value};
 use crate::plan::{BufferId, Core, Kernel, Place, Plan, Stage, assign_slots, keep_greatest};
 use crate::{Failure, FailureKind, Options, PROFILE_HOOK, Target};
@@ -26,10 +27,12 @@ const OVERFLOW: usize = 0;
 pub fn function(graph: &Graph, plan: &Plan, target: &Target, options: &Options) -> (Function, Parts) {
     let f = Builder::new(&[Kind::Ptr; 3]);
     let ([call, inputs, given], count) = (f.parameters(), graph.symbols.len());
-    let symbols = f.stack(Kind::I64.times(1), count + 1);
-    for (_, number) in graph.symbols.iter().take_while(|symbol| !symbol.from_data).zip(0..) {
-        symbols.set_element(number, given.element(number, Kind::I64));
-    }
+    let (sizes, gaps) = (graph.symbols.partition_point(|symbol| !symbol.from_data) as i64, 2 * Cache::all(graph).len());
+    let symbols = f.stack(Kind::I64.times(1), count + 1 + gaps);
+    (0..sizes).for_each(|number| symbols.set_element(number, given.element(number, Kind::I64)));
+    f.for_range(0, gaps as i64, |number| {
+        symbols.set_element(number + i64::from(Cache::gaps(graph, 0)[0]), given.element(number + sizes, Kind::I64));
+    });
     symbols.set_element(count as i64, f.call(Callee::External("wootz_threads"), &[call], Kind::I64.times(1)));
     let entry =
         Entry { f: &f, call, symbols, symbol_count: count, target, options, parts: RefCell::default(), model: graph };
@@ -50,7 +53,7 @@ pub fn function(graph: &Graph, plan: &Plan, target: &Target, options: &Options) 
 pub(super) struct Entry<'f> {
     pub f: &'f Builder,
     call: Value<'f>,
-    /// The model's symbols, and then the number of threads.
+    /// The model's symbols, the number of threads, and the gaps of the caches.
     pub symbols: Value<'f>,
     symbol_count: usize,
     target: &'f Target,
@@ -209,17 +212,20 @@ impl<'f> Run<'_, 'f> {
         launches.iter().flatten().for_each(|launch| keep_greatest(&mut scratch, launch.scratch_bytes));
         self.obtain_memory(kernels, self.greatest(&scratch), start);
 
-        let widest = launches.iter().flatten().map(|launch| launch.buffers.len()).max();
+        let widest = launches.iter().flatten().map(|launch| launch.buffers.len() + self.gaps(launch).count()).max();
         let arguments = entry.f.stack(Kind::Ptr.times(1), 1 + widest.unwrap_or(0));
         arguments.set_element(0, entry.symbols);
         let estimates = Integers::new(entry.symbols);
         for (kernel, launch) in kernels.iter().zip(launches) {
-            let stages = &plan.stages[kernel.stages.clone()];
             match launch {
-                Some(launch) => self.launch(launch, stages, arguments, &estimates),
-                None => self.call(&stages[0]),
+                Some(launch) => self.launch(launch, kernel, arguments, &estimates),
+                None => self.call(&plan.stages[kernel.stages.start]),
             }
         }
+    }
+
+    fn gaps(&self, launch: &Launch) -> impl Iterator<Item = Dim> {
+        launch.buffers.iter().filter_map(|&id| Some(Dim::symbol(self.plan[id].cached?.gap)))
     }
 
     fn greatest(&self, sizes: &[Dim]) -> Value<'f> {
@@ -288,25 +294,33 @@ impl<'f> Run<'_, 'f> {
         }
     }
 
-    fn launch(&self, launch: Launch, stages: &[Stage], arguments: Value<'f>, estimates: &Integers<'f>) {
-        let (entry, f) = (self.entry, self.entry.f);
-        for (buffer, number) in launch.buffers.iter().zip(1..) {
-            arguments.set_element(number, self.addresses[buffer]);
+    fn launch(&self, launch: Launch, kernel: &Kernel, arguments: Value<'f>, estimates: &Integers<'f>) {
+        let (entry, f, stages) = (self.entry, self.entry.f, &self.plan.stages[kernel.stages.clone()]);
+        let addresses = launch.buffers.iter().map(|buffer| self.addresses[buffer]);
+        for (argument, number) in addresses.chain(self.gaps(&launch).map(|gap| estimates.value(gap))).zip(1..) {
+            arguments.set_element(number, argument);
         }
+        // A cache that is updated in place has its past already.
+        let copied = stages[0].copied_cache(self.plan).filter(|_| stages.len() == 1);
+        let unless_in_place = |work: Value<'f>| {
+            copied.map_or(work, |[past, present]| {
+                self.addresses[&past].equal(self.addresses[&present]).select(f.int(0), work)
+            })
+        };
         let mark = |is_end: bool| {
             let iterations = |stage: &Stage| stage.var_extents().into_iter().product::<Dim>();
             let most = stages.iter().map(iterations).fold(Dim::ZERO, Dim::max);
             // A gather reads little of a large table.
             let bytes = |&id: &BufferId| self.plan[id].bytes().min(most * self.plan[id].dtype.size() as i64);
             let work = [stages.iter().map(Stage::operations).sum(), launch.buffers.iter().map(bytes).sum()];
-            let facts = [[launch.number as i64, is_end.into()].map(Dim::fixed), work].concat();
-            let facts = entry.array(facts.into_iter().map(|fact| estimates.value(fact)).collect());
+            let work = work.map(|work: Dim| unless_in_place(estimates.value(work * kernel.is_used)));
+            let facts = entry.array([[launch.number as i64, is_end.into()].map(|fact| f.int(fact)), work].concat());
             entry.external(PROFILE_HOOK, vec![(facts, DType::I64, vec![f.int(4)])]);
         };
         if entry.options.profile {
             mark(false);
         }
-        let (name, items) = (launch.function.name.clone(), self.sizes.value(launch.items));
+        let (name, items) = (launch.function.name.clone(), unless_in_place(self.sizes.value(launch.items)));
         if let Core::CheckIndex { text, .. } = &stages[0].core {
             let (failure, report) = (entry.failure(FailureKind::Index, text), f.stack(Kind::I64.times(1), 2));
             f.if_then(!items.equal(0), || {

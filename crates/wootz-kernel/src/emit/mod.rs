@@ -2,8 +2,8 @@
 //!
 //! Each kernel is `fn(arguments, begin, end, scratch, previous)`, and computes the items `begin..end`. `previous` is
 //! the last item of the launch that used the same scratch memory, or -1. Its
-//! arguments are a pointer to the symbols, followed by a pointer for each buffer. Nothing else tells
-//! kernels apart, so the equal layers of a model share one.
+//! arguments are a pointer to the symbols, a pointer for each buffer, and the gap of each buffer that is a cache's.
+//! Nothing else tells kernels apart, so the equal layers of a model share one.
 //!
 //! Invariant: the order in which an element's terms are combined depends on neither the number of
 //! threads nor the way that items are dealt out.
@@ -27,9 +27,11 @@ mod schedule;
 mod scope;
 mod shared;
 mod strassen;
+mod streamed;
 mod sweep;
 mod tile;
 mod transpose;
+mod update;
 mod window;
 mod winograd;
 mod words;
@@ -43,7 +45,7 @@ use wootz_graph::index::{unflatten, volume};
 
 use crate::Target;
 use crate::loops::{Builder, Function, Kind, Value};
-use crate::plan::{BufferId, Core, Kernel, Place, Plan, Stage, Window};
+use crate::plan::{BufferId, Core, Kernel, Place, Plan, Stage, Update, Window};
 use scope::Scope;
 
 /// A kernel's function, and what its caller must know.
@@ -121,12 +123,17 @@ fn launch(plan: &Plan, kernel: &Kernel, target: &Target, symbols: usize) -> Laun
     let has_work = stages.iter().map(|stage| volume(&stage.shape).min(1)).fold(Dim::ZERO, Dim::max);
     let (scratch_bytes, tiles) = scope.finish();
     let returns_status = matches!(stages[0].core, Core::CheckIndex { .. });
-    Launch { function: f.finish("", returns_status), number: 0, buffers, items: items * has_work, scratch_bytes, tiles }
+    let [items, scratch_bytes] = [items * has_work, scratch_bytes].map(|size| size * kernel.is_used);
+    Launch { function: f.finish("", returns_status), number: 0, buffers, items, scratch_bytes, tiles }
 }
 
 /// Writes one stage, and returns the number of items that it divides into.
 fn stage<'f>(scope: &Scope<'f>, site: &Site, share: Share<'f>) -> Dim {
     match &site.stage.core {
+        Core::None if let Some(update) = Update::of(scope.plan, site.stage) => {
+            update::emit(scope, site, share, &update)
+        }
+        Core::Streamed(product) => streamed::emit(scope, site, share, product),
         Core::None | Core::Reduce(..) => Window::of(scope.plan, site.stage)
             .and_then(|window| window.emit(scope, site, share))
             .unwrap_or_else(|| nest::emit(scope, site, share)),

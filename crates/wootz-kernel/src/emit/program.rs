@@ -93,6 +93,7 @@ fn kind_name(plan: &Plan, stages: &[Stage]) -> &'static str {
         Core::Product(product) if product.is_direct => (2, "direct"),
         Core::Product(_) | Core::Contraction(_) => (1, "product"),
         Core::Reduce(..) if Window::of(plan, stage).is_some() => (2, "window"),
+        Core::Streamed(_) => (1, "stream"),
         Core::Reduce(..) => (2, "reduce"),
         Core::CheckIndex { .. } => (3, "check"),
         Core::Sweep(..) => (4, "sweep"),

@@ -63,13 +63,17 @@ impl<'f> Scope<'f> {
         buffers: &[BufferId],
         scratch: Value<'f>,
     ) -> Self {
+        let integers = Integers::new(arguments.element(0, Kind::Ptr));
+        for (cached, number) in buffers.iter().filter_map(|&id| plan[id].cached).zip(1 + buffers.len() as i64..) {
+            integers.set_symbol(cached.gap, arguments.element(number, Kind::I64));
+        }
         Scope {
             f: arguments.builder(),
             plan,
             target,
             threads: Dim::symbol(symbols as u32),
             tiles: RefCell::default(),
-            integers: Integers::new(arguments.element(0, Kind::Ptr)),
+            integers,
             arguments,
             buffers: buffers.iter().zip(1..).map(|(&id, number)| (id, arguments.element(number, Kind::Ptr))).collect(),
             scratch,
@@ -158,6 +162,10 @@ impl<'f> Scope<'f> {
     fn lanes(&self, first: Value<'f>, count: usize, mask: Option<Value<'f>>, extent: Dim) -> Lanes<'f> {
         let var = self.bind(first + self.f.pure(Inst::Iota, Kind::I64.times(count)), extent);
         Lanes { var, mask, count, first, is_aligned: true }
+    }
+
+    pub fn start(&self, buffer: BufferId) -> Value<'f> {
+        self.buffers[&buffer]
     }
 
     /// The address of `element`, when the stage's variables are the scalars `at`.

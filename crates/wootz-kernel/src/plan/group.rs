@@ -11,7 +11,7 @@ use wootz_graph::Dim;
 use wootz_graph::index::volume;
 
 use super::band::{self, Halo};
-use super::{BufferId, Core, Element, Place, Plan, SharedLoops, Stage, Window, typical, typical_stride};
+use super::{BufferId, Core, Element, Place, Plan, SharedLoops, Stage, Window, decoding, typical, typical_stride};
 use crate::Target;
 
 /// An iteration this small is not worth sharing between threads, so the shared loops may be short.
@@ -26,6 +26,8 @@ pub struct Kernel {
     pub stages: Range<usize>,
     /// Without any, there is one stage, which divides its own work.
     pub shared: Option<SharedLoops>,
+    /// 1 for the sizes at which the kernel runs, and 0 for those at which others do its work.
+    pub is_used: Dim,
 }
 
 /// A stage of a kernel that is being gathered.
@@ -39,11 +41,42 @@ struct Member {
 
 /// Divides the stages into kernels, and moves buffers that only one kernel sees into scratch memory.
 pub(super) fn group(plan: &mut Plan, target: &Target) -> Vec<Kernel> {
-    let mut groups: Vec<Vec<Member>> = Vec::new();
     let stages = std::mem::take(&mut plan.stages);
-    let mut touches: HashMap<BufferId, usize> = HashMap::new();
-    stages.iter().flat_map(touched).for_each(|element| *touches.entry(element.buffer).or_default() += 1);
-    let mut halos = HashMap::new();
+    let (touches, mut kernels) = (count_touches(stages.iter()), Vec::new());
+    for mut members in gather(plan, stages, target) {
+        let stages = || members.iter().map(|member| &member.stage);
+        let Some(is_decoding) = decoding::condition(plan, stages()) else {
+            kernels.push(add_kernel(plan, members, Dim::ONE, target));
+            continue;
+        };
+        let own = count_touches(stages());
+        let others = decoding::stages(plan, stages(), is_decoding, |buffer| own[&buffer] == touches[&buffer]);
+        for others in gather(plan, others, target) {
+            kernels.push(add_kernel(plan, others, is_decoding, target));
+        }
+        for member in &mut members {
+            if let Core::Product(product) = &mut member.stage.core {
+                product.unpacked = None;
+            }
+        }
+        if is_decoding != Dim::ONE {
+            kernels.push(add_kernel(plan, members, Dim::ONE - is_decoding, target));
+        }
+    }
+    move_to_scratch(plan, &kernels);
+    kernels
+}
+
+fn count_touches<'s>(stages: impl Iterator<Item = &'s Stage>) -> HashMap<BufferId, usize> {
+    let mut touches = HashMap::new();
+    stages.flat_map(touched).for_each(|element| *touches.entry(element.buffer).or_default() += 1);
+    touches
+}
+
+/// The members of each kernel, in running order.
+fn gather(plan: &Plan, stages: Vec<Stage>, target: &Target) -> Vec<Vec<Member>> {
+    let mut groups: Vec<Vec<Member>> = Vec::new();
+    let (touches, mut halos) = (count_touches(stages.iter()), HashMap::new());
     for (number, pair) in stages.windows(2).enumerate().filter(|(_, pair)| touches[&pair[0].store.buffer] == 2) {
         halos.extend(halo(plan, &pair[0], &pair[1], target).map(|halo| (number, halo)));
     }
@@ -60,16 +93,15 @@ pub(super) fn group(plan: &mut Plan, target: &Target) -> Vec<Kernel> {
         members.push(Member { stage, vars, halo });
         groups.push(members);
     }
-    let mut kernels = Vec::new();
-    for members in groups {
-        let halo = members[0].halo;
-        let (stages, vars): (Vec<_>, Vec<_>) = members.into_iter().map(|member| (member.stage, member.vars)).unzip();
-        let shared = (stages.len() > 1).then(|| SharedLoops::new(plan, &stages, vars, halo, target));
-        kernels.push(Kernel { stages: plan.stages.len()..plan.stages.len() + stages.len(), shared });
-        plan.stages.extend(stages);
-    }
-    move_to_scratch(plan, &kernels);
-    kernels
+    groups
+}
+
+fn add_kernel(plan: &mut Plan, members: Vec<Member>, is_used: Dim, target: &Target) -> Kernel {
+    let (halo, start) = (members[0].halo, plan.stages.len());
+    let (stages, vars): (Vec<_>, Vec<_>) = members.into_iter().map(|member| (member.stage, member.vars)).unzip();
+    let shared = (stages.len() > 1).then(|| SharedLoops::new(plan, &stages, vars, halo, target));
+    plan.stages.extend(stages);
+    Kernel { stages: start..plan.stages.len(), shared, is_used }
 }
 
 /// How `stage` reads the result of `producer`, which nothing else does, if it is a window and they can share bands.

@@ -4,8 +4,10 @@
 //! graph: the axes of its shape, then those it reduces. Indices computed from data follow those.
 
 mod band;
+mod cache;
 mod cheap;
 mod codes;
+mod decoding;
 mod direct;
 mod factor;
 mod filtering;
@@ -26,6 +28,8 @@ mod window;
 mod winograd;
 mod words;
 
+pub use cache::Update;
+pub use decoding::Streamed;
 pub use direct::MAX_TAPS;
 pub use filtering::Transform;
 pub use group::Kernel;
@@ -51,6 +55,9 @@ pub fn make(graph: &Graph, target: &Target, options: &Options) -> Plan {
 
 fn make_block(graph: &Graph, target: &Target, options: &Options, is_nested: bool) -> Plan {
     let mut plan = Plan { is_strict: options.strict_math, ..fuse::fuse(graph) };
+    if !is_nested {
+        cache::leave_gaps(&mut plan, graph);
+    }
     // Blocks often share their weights, and each would get a joined copy of its own.
     if !is_nested && graph.nodes.iter().all(|node| node.op.blocks().is_empty()) {
         siblings::join(&mut plan);
@@ -96,6 +103,8 @@ pub struct Buffer {
     /// In elements. `None` until the layout is chosen.
     pub strides: Option<Vec<Dim>>,
     pub place: Place,
+    /// Present for the input and the output of a cache.
+    pub cached: Option<cache::Cached>,
     /// The axes that have strides, outermost first.
     order: Vec<usize>,
     /// An axis whose stride is rounded up to an odd number of cache lines.
@@ -164,6 +173,7 @@ pub enum Core {
     /// Exists only until the layout turns it into a product or a reduction.
     Contraction([(View, Access); 2]),
     Product(Box<Product>),
+    Streamed(Streamed),
     /// Stores the value as an index in `0..extent`, or fails with the text.
     CheckIndex {
         extent: Dim,
@@ -195,6 +205,7 @@ impl Plan {
             shape: shape.into(),
             strides: None,
             place,
+            cached: None,
             order: vec![],
             spaced_axis: None,
             blocked_axis: None,
@@ -334,7 +345,7 @@ impl Stage {
             formula.steps().iter().filter(|(step, _)| matches!(step, Step::Unary(..) | Step::Binary(..))).count() as i64
         };
         let per_element = match &self.core {
-            Core::Product(_) => volume(&self.extents) * 2,
+            Core::Product(_) | Core::Streamed(_) => volume(&self.extents) * 2,
             Core::Reduce(_, term) => volume(&self.extents) * (count(term) + 1) + count(&self.value),
             _ => count(&self.value).into(),
         };
@@ -346,6 +357,7 @@ impl Stage {
         let per_term = match &self.core {
             Core::Reduce(_, term) => 2 * term.steps().len() as i64,
             Core::Product(_) => 1,
+            Core::Streamed(_) => 4,
             _ => 0,
         };
         let steps = self.value.steps().len() as i64 + 2;

@@ -234,7 +234,7 @@ fn pack_weight(plan: &mut Plan, stage: &Stage, product: &Product, walk: Walk) ->
 }
 
 /// How many neighbouring values of the batch variable `var` read the same `rhs`, as grouped heads of attention do.
-fn sharers(stage: &Stage, rhs: &Element, var: usize) -> i64 {
+pub(super) fn sharers(stage: &Stage, rhs: &Element, var: usize) -> i64 {
     let (mut at, extent) = (axes(&stage.var_extents()), stage.shape[var]);
     let positions = || rhs.index.iter().chain(rhs.guards.iter().map(|(position, _)| position));
     let mut atoms = positions().flat_map(|position| position.terms()).flat_map(|term| &term.factors);

@@ -9,6 +9,8 @@ use super::{Core, Element, Plan, Product, Stage, read_or_zero};
 
 /// With more rows for one right operand, the register tile makes up for the packing.
 const MAX_ROWS: i64 = 6;
+/// The largest group of heads whose one query each is spared the packing of a cache.
+const MAX_GROUP: i64 = 32;
 
 /// A product's right operand as it is before packing.
 #[derive(Clone)]
@@ -26,7 +28,10 @@ impl Unpacked {
         let term = stage.shape.len();
         let has_vectors = is_along(rhs, product.column) || (is_along(lhs, term) && is_along(rhs, term));
         let rows: Dim = product.rows.iter().map(|&var| stage.shape[var]).product();
-        let is_used = (Dim::fixed((MAX_ROWS / sharers).max(1) + 1) - rows).max(0).min(1);
+        let group: Dim =
+            product.rows.iter().map(|&var| stage.shape[var]).filter(|rows| rows.as_fixed().is_some()).product();
+        let group = group.as_fixed().filter(|&group| group <= MAX_GROUP && plan[product.rhs.buffer].cached.is_some());
+        let is_used = (Dim::fixed((MAX_ROWS / sharers).max(group.unwrap_or(1)) + 1) - rows).max(0).min(1);
         (has_vectors && stage.extents.len() == 1 && is_used != Dim::ZERO)
             .then(|| Unpacked { rhs: product.rhs.clone(), is_used })
     }
