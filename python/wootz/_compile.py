@@ -26,6 +26,8 @@ class Message(Protocol):
 
 Source: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | Message
 Goal: TypeAlias = Literal["speed", "size"]
+WeightType: TypeAlias = Literal["f16", "bf16", "int8", "int4"]
+Compute: TypeAlias = Literal["bf16", "int8"]
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,8 @@ class Options:
     target: str
     optimize: Goal
     strict_math: bool
+    weights: WeightType | None
+    compute: Compute | None
 
     @classmethod
     def of(
@@ -52,9 +56,14 @@ class Options:
         target: str,
         optimize: Goal,
         strict_math: bool,
+        weights: WeightType | None,
+        compute: Compute | None,
     ) -> Self:
         if optimize not in get_args(Goal):
             raise ValueError(f"optimize: expected 'speed' or 'size', but got {optimize!r}")
+        for option, given, choices in (("weights", weights, WeightType), ("compute", compute, Compute)):
+            if given is not None and given not in get_args(choices):
+                raise ValueError(f"{option}: expected None or one of {get_args(choices)}, but got {given!r}")
         arrays = [(name, np.asarray(value)) for name, value in _entries("constants", constants)]
         return cls(
             [(name, _size(f"dims[{name!r}]", size)) for name, size in _entries("dims", dims)],
@@ -65,6 +74,8 @@ class Options:
             _native.resolve_target(target),
             optimize,
             bool(strict_math),
+            weights,
+            compute,
         )
 
 
@@ -152,6 +163,8 @@ def compile(
     target: str = "native",
     optimize: Goal = "speed",
     strict_math: bool = False,
+    weights: WeightType | None = None,
+    compute: Compute | None = None,
     threads: int | None = None,
 ) -> Model:
     """Compiles an ONNX model, given as a path, as bytes or as an `onnx.ModelProto`, and loads it.
@@ -159,9 +172,11 @@ def compile(
     `dims` pins dynamic dimensions, and `shapes` the whole shapes of inputs. `constants` fixes the values of inputs,
     and removes them from the signature. `overridable` keeps inputs that have an initializer in it. `outputs` names
     inner tensors to add to the model's outputs. `target` is the CPU. `optimize="size"` keeps weights at their original
-    size. `strict_math` keeps subnormal numbers, and avoids algorithms that can spread an infinity. `threads` is `load`'s.
+    size. `strict_math` keeps subnormal numbers, and avoids algorithms that can spread an infinity. `weights` rounds the
+    f32 weights of products and embedding tables, and `compute` lowers the arithmetic of products; both cost accuracy.
+    `threads` is `load`'s.
     """
-    options = Options.of(dims, shapes, constants, overridable, outputs, target, optimize, strict_math)
+    options = Options.of(dims, shapes, constants, overridable, outputs, target, optimize, strict_math, weights, compute)
     with on_disk(model) as file:
         return build(file, options, threads)
 
@@ -178,9 +193,11 @@ def emit(
     target: str = "native",
     optimize: Goal = "speed",
     strict_math: bool = False,
+    weights: WeightType | None = None,
+    compute: Compute | None = None,
 ) -> str:
     """Compiles a model as far as `stage`, and returns that as text for people. The options are those of `compile`."""
-    options = Options.of(dims, shapes, constants, overridable, outputs, target, optimize, strict_math)
+    options = Options.of(dims, shapes, constants, overridable, outputs, target, optimize, strict_math, weights, compute)
     with on_disk(model) as file:
         return _native.emit(file.path, stage, options)
 

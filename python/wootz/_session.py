@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ._cache import cached
-from ._compile import Goal, Options, Source, build, on_disk
+from ._compile import Compute, Goal, Options, Source, WeightType, build, on_disk
 from ._native import Model, TensorInfo
 
 _PROVIDER = "CPUExecutionProvider"
@@ -60,6 +60,8 @@ class InferenceSession:
         target: str = "native",
         optimize: Goal = "speed",
         strict_math: bool = False,
+        weights: WeightType | None = None,
+        compute: Compute | None = None,
         threads: int | None = None,
         cache: bool = True,
     ) -> None:
@@ -68,7 +70,7 @@ class InferenceSession:
             raise ValueError(f"wootz runs on the CPU, but {_PROVIDER!r} is not among the providers {providers!r}")
         if threads is None:
             threads = getattr(sess_options, "intra_op_num_threads", 0) or None
-        options = Options.of(dims, shapes, constants, overridable, outputs, target, optimize, strict_math)
+        options = Options.of(dims, shapes, constants, overridable, outputs, target, optimize, strict_math, weights, compute)
         with on_disk(path_or_bytes) as file:
             self.model = (cached if cache else build)(file, options, threads)
 

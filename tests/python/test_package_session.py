@@ -77,6 +77,7 @@ def test_the_same_content_is_compiled_once(path, cache, monkeypatch):
 def test_every_option_and_the_version_are_in_the_key(path, cache, monkeypatch):
     choices = [{}, {"dims": {"batch": 2}}, {"dims": {"batch": 3}}, {"shapes": {"left": [4, 5]}}, {"strict_math": True}]
     choices += [{"constants": {"left": X}}, {"constants": {"left": -X}}, {"target": "x86-64-v2"}, {"optimize": "size"}]
+    choices += [{"weights": "int8"}, {"weights": "int4"}, {"compute": "int8"}]
     for options in choices:
         wootz.InferenceSession(path, **{"target": "x86-64", **options})
     monkeypatch.setattr(wootz._cache, "_COMPILER", "another")

@@ -19,7 +19,7 @@ pub enum Command {
     Bench(Bench),
     /// Time each kernel of a model, beside this machine's limits
     Profile(crate::profile::Profile),
-    /// Compare a compiled model with the interpreter, and name the first node that differs
+    /// Compare a compiled model with the interpreter, and report what --weights and --compute cost
     Check(Check),
     /// Describe a model or a library, and say what keeps a model from compiling
     Inspect(Inspect),
@@ -83,6 +83,8 @@ pub struct Check {
 }
 
 #[derive(Args)]
+// Here `--weights` lists them, so the option of that name for compiling takes another.
+#[command(mut_arg("weight_type", |option| option.long("weight-type")))]
 pub struct Inspect {
     /// An ONNX file, or a library compiled from one
     #[arg(value_name = "MODEL|LIBRARY")]
@@ -145,6 +147,12 @@ pub struct Build {
     /// Keep subnormal numbers, and avoid algorithms that can spread an infinity
     #[arg(long)]
     pub strict_math: bool,
+    /// f16, bf16, int8 or int4: round the f32 weights of products and embedding tables
+    #[arg(long = "weights", value_name = "TYPE")]
+    pub weight_type: Option<wootz::WeightType>,
+    /// bf16 or int8: round the operands of products, where the CPU gains from it
+    #[arg(long, value_name = "TYPE")]
+    pub compute: Option<wootz::Compute>,
 }
 
 impl Build {
@@ -157,6 +165,8 @@ impl Build {
             ("--target", self.target.is_some()),
             ("--optimize", self.optimize.is_some()),
             ("--strict-math", self.strict_math),
+            ("--weights", self.weight_type.is_some()),
+            ("--compute", self.compute.is_some()),
         ];
         options.into_iter().find_map(|(name, is_given)| is_given.then_some(name))
     }

@@ -3,19 +3,23 @@
 //! The verdict is on the library that `compile` makes with the same options, and the interpreter runs the graph as it
 //! was imported, before any rewrite. Inner tensors become outputs only to explain a difference, since that changes
 //! which nodes are fused.
+//!
+//! With `--weights`, both have the rounded weights. The verdict leaves `--compute` out, since the least error in an
+//! activation can change how it is rounded. What the two options cost is measured against a library without them.
 
 use std::collections::{HashMap, HashSet};
 
-use anyhow::{Result, bail, ensure};
-use wootz::{OpenModel, Options};
+use anyhow::{Context, Result, bail, ensure};
+use wootz::{Library, OpenModel, Options};
 use wootz_graph::{DType, Graph, Op, Tensor};
 use wootz_onnx::InnerTensor;
 
 use crate::{
     arguments::{Call, Check, Sizes},
-    compile,
+    compile, cost,
     difference::compare,
     inputs::{self, Source},
+    inspect::{bytes_text, weight_bytes},
     made_up, run, subject,
     summary::short,
     terminal::{Table, with_progress},
@@ -25,7 +29,8 @@ pub fn check(Check { call, tolerance }: &Check) -> Result<String> {
     let path = &call.subject;
     ensure!(!subject::is_library(path)?, "{} is native code, and the interpreter needs the ONNX model", path.display());
     let model = OpenModel::open(path)?;
-    let (sources, options) = (Source::parse_all(&call.inputs)?, compile::options(&model, &call.build)?);
+    let (sources, chosen) = (Source::parse_all(&call.inputs)?, compile::options(&model, &call.build)?);
+    let options = chosen.clone().compute(None);
     let library = subject::compile_and_load(&model, &options, call.threads)?.library;
     let (descriptor, mut table) = (library.descriptor(), Table::default());
     let (inputs, compiled) = if sources.is_empty() {
@@ -40,7 +45,7 @@ pub fn check(Check { call, tolerance }: &Check) -> Result<String> {
         (inputs, outputs)
     };
 
-    let graph = model.file.import(&options.for_import()?)?;
+    let graph = model.reference(&options)?;
     let (compiled, expected) = match (compiled, interpret(&graph, &inputs)) {
         (Ok(compiled), Ok(expected)) => (compiled, expected),
         (Err(error), Err(_)) => return Err(error),
@@ -57,12 +62,29 @@ pub fn check(Check { call, tolerance }: &Check) -> Result<String> {
     }
     if differences.is_empty() {
         table.row("agrees", format!("with the interpreter, to a tolerance of {tolerance}"));
+        if call.build.weight_type.is_some() || call.build.compute.is_some() {
+            let load = |options| subject::compile_and_load(&model, &options, call.threads).map(|it| it.library);
+            let exact = call.build.weight_type.map(|_| load(options.weights(None))).transpose()?;
+            let lowered = call.build.compute.map(|_| load(chosen)).transpose()?;
+            report_cost(&mut table, [&lowered, &exact].map(|other| other.as_ref().unwrap_or(&library)), &inputs)?;
+        }
         return Ok(table.into());
     }
     let search = Search::new(call, &model, &options, &inputs, tolerance);
     let cause = search.and_then(|search| search.cause());
     let cause = cause.unwrap_or_else(|error| format!("the search for the node failed: {error:#}"));
     bail!("the compiled model differs from the interpreter by more than {tolerance}{differences}\n{cause}")
+}
+
+fn report_cost(table: &mut Table, [lowered, exact]: [&Library; 2], inputs: &[Tensor]) -> Result<()> {
+    let found = run::outputs(lowered, inputs).context("the model fails at lower precision")?;
+    let wanted = run::outputs(exact, inputs).context("the model fails at full precision")?;
+    let [after, before] = [lowered, exact].map(|library| bytes_text(weight_bytes(library.descriptor())));
+    table.row("weights", format!("{after}, from {before}"));
+    for ((info, found), wanted) in exact.descriptor().outputs.iter().zip(&found).zip(&wanted) {
+        table.row("cost", format!("{}: {}", info.name, cost::describe(found, wanted)));
+    }
+    Ok(())
 }
 
 fn interpret(graph: &Graph, inputs: &[Tensor]) -> wootz_graph::Result<Vec<Tensor>> {
@@ -74,7 +96,8 @@ fn interpret(graph: &Graph, inputs: &[Tensor]) -> wootz_graph::Result<Vec<Tensor
 
 /// A narrow float's rounding reaches every later tensor, whatever that one's type.
 fn default_tolerance(graph: &Graph) -> f64 {
-    let computed = graph.values().map(|value| &graph[value]).filter(|node| !node.operands.is_empty());
+    let nodes = graph.values().map(|value| &graph[value]);
+    let computed = nodes.filter(|node| !node.operands.is_empty() && !matches!(node.op, Op::View(_)));
     let of_type = |dtype| match dtype {
         DType::BF16 => 0.1,
         DType::F16 => 0.02,
@@ -105,7 +128,7 @@ impl<'a> Search<'a> {
         tolerance: f64,
     ) -> Result<Self> {
         let mut suspects = model.file.tensors(&options.for_import()?)?;
-        let graph = model.file.import(&exposing(options, &suspects).for_import()?)?;
+        let graph = model.reference(&exposing(options, &suspects))?;
         let constants = graph.outputs.iter().filter(|port| matches!(graph[port.value].op, Op::Constant(_)));
         let constants: HashSet<_> = constants.map(|port| &port.name).collect();
         suspects.retain(|suspect| !constants.contains(&suspect.name));

@@ -52,6 +52,7 @@ pub fn files_read(subject: Vec<PathBuf>, build: &Build) -> Result<Vec<PathBuf>> 
 
 pub fn options(model: &OpenModel, build: &Build) -> Result<Options> {
     let mut options = Options::new().optimize(build.optimize.unwrap_or_default()).strict_math(build.strict_math);
+    options = options.weights(build.weight_type).compute(build.compute);
     if let Some(cpu) = &build.target {
         options = options.target(cpu);
     }

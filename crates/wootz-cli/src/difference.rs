@@ -8,7 +8,7 @@ use wootz_graph::{Scalar, Tensor};
 use crate::summary::exact;
 
 /// A magnitude from here on stands for infinity in a mask, and says nothing of the other elements' size.
-const MASK: f64 = 1e30;
+pub const MASK: f64 = 1e30;
 
 /// The largest relative error if all are within `tolerance`, and otherwise a description of the difference.
 pub fn compare(compiled: &Tensor, expected: &Tensor, tolerance: f64) -> Result<f64, String> {

@@ -163,12 +163,16 @@ fn by_name(library: &Descriptor) -> impl Iterator<Item = &WeightInfo> {
     library.weights.iter().map(|weight| (&weight.name, weight)).collect::<BTreeMap<_, _>>().into_values()
 }
 
-fn weight_bytes(library: &Descriptor) -> u64 {
+pub fn weight_bytes(library: &Descriptor) -> u64 {
     library.weights.iter().map(|weight| weight.length).fold(0, u64::saturating_add)
 }
 
 fn weights_text(count: usize, bytes: u64) -> String {
+    format!("{} in {count} tensor{}", bytes_text(bytes), if count == 1 { "" } else { "s" })
+}
+
+pub fn bytes_text(bytes: u64) -> String {
     let units = [(1e9, "GB"), (1e6, "MB"), (1e3, "kB")];
     let (scale, unit) = units.into_iter().find(|&(scale, _)| bytes as f64 >= scale).unwrap_or((1.0, "bytes"));
-    format!("{} {unit} in {count} tensor{}", short(bytes as f64 / scale), if count == 1 { "" } else { "s" })
+    format!("{} {unit}", short(bytes as f64 / scale))
 }

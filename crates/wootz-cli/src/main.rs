@@ -7,6 +7,7 @@ mod arguments;
 mod bench;
 mod check;
 mod compile;
+mod cost;
 mod difference;
 mod files;
 mod inputs;

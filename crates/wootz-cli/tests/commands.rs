@@ -506,3 +506,34 @@ fn every_command_takes_sizes_from_data() {
     assert!(desk.done("bench sift.so").contains("sizes         n=1 (choose"));
     assert!(desk.json("inspect sift.so --json")["outputs"][1]["shape"][0].is_string());
 }
+
+#[test]
+fn check_reports_what_lower_precision_costs() {
+    let desk = Desk::new();
+    let waves = |shape: &[usize]| {
+        tensor(DType::F32, shape, (0..shape.iter().product()).map(|at: usize| ((at * at) as f64).sin()))
+    };
+    let model = Model::new(17).input("x", DType::F32, "rows, 128").weight("w", &waves(&[128, 64]));
+    let model = model.node("MatMul", "x, w", "y", []).node("Relu", "x", "z", []);
+    model.output("y, z").save(&desk.path("dense.onnx"));
+    save_tensor(&desk.path("x.pb"), "", &waves(&[5, 128]));
+    assert!(!desk.done("check dense.onnx x.pb").contains("cost"));
+    for (options, percent) in
+        [("--weights f16", 0.005..0.05), ("--weights int4", 1.0..10.0), ("--compute int8", 0.1..1.0)]
+    {
+        let report = desk.done(&format!("check dense.onnx x.pb {options}"));
+        let (_, cost) = report.split_once("cost          y: RMS error ").expect(&report);
+        assert!(percent.contains(&cost.split_once('%').unwrap().0.parse::<f64>().unwrap()), "{options}: {report}");
+        assert!(report.contains("agrees") && cost.ends_with(" of 5 rows\ncost          z: unchanged\n"), "{report}");
+    }
+    assert!(desk.done("inspect dense.onnx --weight-type int4").contains("compiles      yes"));
+}
+
+#[test]
+fn precision_is_chosen_by_name_and_only_for_a_model() {
+    let desk = Desk::compiled();
+    assert!(desk.ends(2, "compile model.onnx -o x.so --weights int3")[1].contains("f16, bf16, int8 or int4"));
+    assert!(desk.ends(2, "compile model.onnx -o x.so --compute f16")[1].contains("bf16 or int8"));
+    desk.refuses("bench model.so --weights int8", &["already compiled", "--weights"]);
+    desk.refuses("bench model.so --compute int8", &["already compiled", "--compute"]);
+}

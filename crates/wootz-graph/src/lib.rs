@@ -14,6 +14,7 @@ pub mod index;
 mod interpret;
 mod minifloat;
 mod optimize;
+mod precision;
 mod tensor;
 mod text;
 mod verify;
@@ -28,5 +29,6 @@ pub use graph::{Absence, Access, Check, Graph, Message, Node, Op, Port, Reduce, 
 pub use interpret::interpret;
 pub use minifloat::Minifloat;
 pub use optimize::{optimize, optimize_for_size};
+pub use precision::{Precision, Storage, lower_precision};
 pub use tensor::{Scalar, Tensor};
 pub use wootz_abi::DType;

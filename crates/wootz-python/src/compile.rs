@@ -19,12 +19,17 @@ pub struct Options<'py> {
     target: String,
     optimize: String,
     strict_math: bool,
+    weights: Option<String>,
+    compute: Option<String>,
 }
 
 impl Options<'_> {
     fn build(self) -> PyResult<wootz::Options> {
         let goal = self.optimize.parse().map_err(errors::from_compiler)?;
         let mut options = wootz::Options::new().target(self.target).optimize(goal).strict_math(self.strict_math);
+        let weights = self.weights.map(|name| name.parse()).transpose().map_err(errors::from_compiler)?;
+        let compute = self.compute.map(|name| name.parse()).transpose().map_err(errors::from_compiler)?;
+        options = options.weights(weights).compute(compute);
         for (name, size) in self.dims {
             options = options.dim(name, size);
         }

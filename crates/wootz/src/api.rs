@@ -27,8 +27,8 @@
 //! - A `dtype` argument takes a data type, or a name such as `f32` or `float32`.
 //! - `element` is called once, with one `IterVar` for each axis, and returns an `Expr` or what converts to one.
 //! - `options` is None, or a map with any of `target: str`, `optimize: str` (`speed` or `size`), `strict_math: bool`,
-//!   `dims: map<str, int>`, `shapes: map<str, array<int>>` and `outputs: array<str>`. The last three take effect in
-//!   `wootz.import`.
+//!   `weights: str` (`f16`, `bf16`, `int8` or `int4`), `compute: str` (`bf16` or `int8`), `dims: map<str, int>`,
+//!   `shapes: map<str, array<int>>` and `outputs: array<str>`. The last three take effect in `wootz.import`.
 //! - The operations of `wootz.te.apply` are `neg abs not sqrt exp log tanh erf sin cos floor ceil round`, with one
 //!   operand; `add sub mul div floor_div mod pow min max and or xor eq ne lt le gt ge`, with two; and `select`.
 //!
@@ -50,11 +50,11 @@ use wootz_ffi::{
     object, register_function,
 };
 
-use crate::Options;
 use crate::output::Destination;
 use crate::pipeline::{self, Goal, OpenModel, Stage};
 use crate::te::operation::{Operation, reduction_named};
 use crate::te::{self, Expr, IterVar, Tensor};
+use crate::{Compute, Options, WeightType};
 
 object! {
     struct GraphNode as "wootz.Graph" {
@@ -101,13 +101,17 @@ fn options(settings: Settings) -> Result<Options> {
             "target" => Ok(options.target(value.get::<&str>()?)),
             "optimize" => Ok(options.optimize(value.get::<&str>()?.parse()?)),
             "strict_math" => Ok(options.strict_math(value.get()?)),
+            "weights" => Ok(options.weights(value.get::<&str>()?.parse::<WeightType>()?)),
+            "compute" => Ok(options.compute(value.get::<&str>()?.parse::<Compute>()?)),
             "dims" => Ok(value.get::<Map<String, usize>>()?.iter().fold(options, |all, dim| all.dim(dim.0, dim.1))),
             "shapes" => {
                 let shapes = value.get::<Map<String, Vec<usize>>>()?;
                 Ok(shapes.iter().fold(options, |all, (input, shape)| all.shape(input, &shape)))
             }
             "outputs" => Ok(value.get::<Vec<String>>()?.into_iter().fold(options, Options::output)),
-            _ => Err(Error::value_error("the options are target, optimize, strict_math, dims, shapes and outputs")),
+            _ => Err(Error::value_error(
+                "the options are target, optimize, strict_math, weights, compute, dims, shapes and outputs",
+            )),
         };
         set().map_err(|error: Error| error.context(format_args!("option {name:?}")))
     })

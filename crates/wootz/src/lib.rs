@@ -26,7 +26,7 @@ mod parameters;
 mod pipeline;
 pub mod te;
 
-pub use options::{Optimize, Options};
+pub use options::{Compute, Optimize, Options, WeightType};
 pub use parameters::Parameters;
 pub use pipeline::{OpenModel, Stage, compile, compile_with_progress, emit};
 pub use wootz_abi::{DLDataType, DLDevice, DLTensor};

@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use wootz_graph::Tensor;
+use wootz_graph::{DType, Precision, Storage, Tensor};
 use wootz_kernel::Target;
 use wootz_onnx::ImportOptions;
 
@@ -30,6 +30,56 @@ impl FromStr for Optimize {
     }
 }
 
+/// A smaller type for the f32 weights of products and embedding tables. It parses from `f16`, `bf16`, `int8` or `int4`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum WeightType {
+    /// 16-bit floats with 11 significant bits.
+    F16,
+    /// 16-bit floats with 8 significant bits, and the range of f32.
+    BF16,
+    /// Bytes, with a scale for each column of a product or row of a table.
+    Int8,
+    /// 4 bits, with a scale for each 32 weights.
+    Int4,
+}
+
+impl FromStr for WeightType {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self, Error> {
+        match name {
+            "f16" => Ok(WeightType::F16),
+            "bf16" => Ok(WeightType::BF16),
+            "int8" => Ok(WeightType::Int8),
+            "int4" => Ok(WeightType::Int4),
+            _ => Err(Error::new(format_args!("cannot store weights as {name:?}; choose f16, bf16, int8 or int4"))),
+        }
+    }
+}
+
+/// Coarser arithmetic for products with f32 weights. It parses from `bf16` or `int8`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Compute {
+    /// Operands are rounded to bf16, if the target multiplies those faster. Sums stay f32.
+    BF16,
+    /// Weights are rounded to bytes, and so are activations in each run. Sums are exact.
+    Int8,
+}
+
+impl FromStr for Compute {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self, Error> {
+        match name {
+            "bf16" => Ok(Compute::BF16),
+            "int8" => Ok(Compute::Int8),
+            _ => Err(Error::new(format_args!("cannot compute in {name:?}; choose bf16 or int8"))),
+        }
+    }
+}
+
 /// How to compile a model. By default, dynamic dimensions stay dynamic and the code is for this machine's CPU.
 #[derive(Clone, Debug, Default)]
 #[must_use]
@@ -42,6 +92,8 @@ pub struct Options {
     target: Option<String>,
     optimize: Optimize,
     strict_math: bool,
+    weights: Option<WeightType>,
+    compute: Option<Compute>,
 }
 
 impl Options {
@@ -96,6 +148,30 @@ impl Options {
     pub fn strict_math(mut self, strict: bool) -> Self {
         self.strict_math = strict;
         self
+    }
+
+    /// Rounds the f32 weights of products and embedding tables, at some cost in accuracy. The default is `None`.
+    pub fn weights(mut self, stored: impl Into<Option<WeightType>>) -> Self {
+        self.weights = stored.into();
+        self
+    }
+
+    /// Lowers the arithmetic of products with f32 weights, at some cost in accuracy. The default is `None`.
+    pub fn compute(mut self, arithmetic: impl Into<Option<Compute>>) -> Self {
+        self.compute = arithmetic.into();
+        self
+    }
+
+    /// What the graph gives up, if anything.
+    pub(crate) fn precision(&self) -> Option<Precision> {
+        let weights = self.weights.map(|stored| match stored {
+            WeightType::F16 => Storage::Float(DType::F16),
+            WeightType::BF16 => Storage::Float(DType::BF16),
+            WeightType::Int8 => Storage::Int8,
+            WeightType::Int4 => Storage::Int4,
+        });
+        let precision = Precision { weights, multiplies_bytes: self.compute == Some(Compute::Int8) };
+        (precision != Precision::default()).then_some(precision)
     }
 
     pub(crate) fn resolve_target(&self) -> Result<Target, Error> {

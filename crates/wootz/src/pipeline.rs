@@ -91,6 +91,12 @@ impl OpenModel {
         pipeline(self.import(options)?, options, Goal::Text(stage), &|_| {})
     }
 
+    /// The graph that a library must agree with: as imported, or else as it is once its precision is lowered.
+    pub fn reference(&self, options: &Options) -> Result<Graph, Error> {
+        let graph = self.import(options)?;
+        if options.precision().is_some() { rewrite(graph, options, &|_| {}).map_err(Error::new) } else { Ok(graph) }
+    }
+
     pub(crate) fn import(&self, options: &Options) -> Result<Graph, Error> {
         // A misspelt target is refused before the weights are read.
         options.resolve_target()?;
@@ -113,6 +119,16 @@ pub(crate) enum Goal<'a> {
     Probed(&'a Path, &'a mut Vec<Scheduled>),
 }
 
+fn rewrite(graph: Graph, options: &Options, progress: &dyn Fn(&str)) -> wootz_graph::Result<Graph> {
+    progress("rewriting the graph");
+    let optimize = if options.for_kernels().small { wootz_graph::optimize_for_size } else { wootz_graph::optimize };
+    let graph = optimize(graph)?;
+    let Some(precision) = options.precision() else { return Ok(graph) };
+    progress("rounding the weights");
+    // Folding must not widen again what has just been made small.
+    wootz_graph::optimize_for_size(wootz_graph::lower_precision(graph, precision)?)
+}
+
 /// Returns the text that `goal` asks for, which for a library is none.
 pub(crate) fn pipeline(
     graph: Graph,
@@ -122,10 +138,7 @@ pub(crate) fn pipeline(
 ) -> Result<String, Error> {
     let target = options.resolve_target()?;
 
-    progress("rewriting the graph");
-    let graph =
-        if options.for_kernels().small { wootz_graph::optimize_for_size(graph) } else { wootz_graph::optimize(graph) };
-    let graph = graph.map_err(Error::new)?;
+    let graph = rewrite(graph, options, progress).map_err(Error::new)?;
     if matches!(goal, Goal::Text(Stage::Graph)) {
         return Ok(graph.to_string());
     }

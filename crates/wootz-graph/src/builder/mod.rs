@@ -59,6 +59,16 @@ impl Builder {
         Error(if self.description.is_empty() { what.to_string() } else { format!("{}: {what}", self.description) })
     }
 
+    /// A builder that adds to `graph`.
+    pub(crate) fn continuing(graph: Graph) -> Builder {
+        Builder { graph, ..Builder::default() }
+    }
+
+    /// Adds `node` as it is.
+    pub(crate) fn append(&mut self, node: Node) -> ValueId {
+        self.graph.push(node)
+    }
+
     /// The graph so far.
     pub fn graph(&self) -> &Graph {
         &self.graph

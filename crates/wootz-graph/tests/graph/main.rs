@@ -6,6 +6,7 @@ mod dims;
 mod folding;
 mod indices;
 mod interpreter;
+mod precision;
 mod rewrites;
 mod text;
 

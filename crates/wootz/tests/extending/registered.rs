@@ -69,6 +69,16 @@ fn the_stages_chain() -> ffi::Result<()> {
     let function: Function = call!("build", graph, ())?.get()?;
     assert_eq!(elements::<f32>(call_packed!(function, vector(&[-1f32, 2.0]))), [0.0, 2.0]);
 
+    let weight = wootz_onnx::testing::tensor(DType::F32, &[100, 50], 0..5000);
+    let dense = wootz_onnx::testing::Model::new(17).input("x", DType::F32, "n, 100").weight("w", &weight);
+    let path = folder.path().join("dense.onnx");
+    dense.node("MatMul", "x, w", "y", []).output("y").save(&path);
+    for (name, value) in [("weights", "int4"), ("compute", "int8")] {
+        call!("compile", call!("import", path.display().to_string(), ())?, library, option(name, value.into())?)?;
+        assert!(wootz::read_descriptor(&library).unwrap().weights.iter().any(|weight| weight.name == "w.codes"));
+        assert_contains(&failure(call!("build", graph, option(name, "int3".into())?)), "\"int3\"; choose");
+    }
+
     let wider = call!("import", model, option("outputs", list([&"x".into()]).into())?)?;
     call!("compile", wider, library, ())?;
     let outputs = wootz::read_descriptor(&library).unwrap().outputs;
