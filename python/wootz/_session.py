@@ -70,7 +70,9 @@ class InferenceSession:
             raise ValueError(f"wootz runs on the CPU, but {_PROVIDER!r} is not among the providers {providers!r}")
         if threads is None:
             threads = getattr(sess_options, "intra_op_num_threads", 0) or None
-        options = Options.of(dims, shapes, constants, overridable, outputs, target, optimize, strict_math, weights, compute)
+        options = Options.of(
+            dims, shapes, constants, overridable, outputs, target, optimize, strict_math, weights, compute
+        )
         with on_disk(path_or_bytes) as file:
             self.model = (cached if cache else build)(file, options, threads)
 

@@ -206,6 +206,7 @@ impl Options {
         wootz_kernel::Options {
             strict_math: self.strict_math,
             small: self.optimize == Optimize::Size,
+            bf16: self.compute == Some(Compute::BF16),
             ..Default::default()
         }
     }
