@@ -3,6 +3,7 @@
 //! Each task sets up what it needs, and no more, under `target/xtask`. Deleting that folder starts afresh.
 
 mod bench;
+mod generate;
 mod package;
 mod serve;
 mod setup;
@@ -19,8 +20,10 @@ Usage: cargo xtask TASK [ARGUMENTS]
 Tasks:
   test [PART [ARGUMENTS]]     Run every test, or one part: rust, memory (valgrind), python (and C), triton or onnx
   test large [ARGUMENTS]      Compile a model with 2.7 GB of weights, which no other task does
+  test generate [ARGUMENTS]   Generate text with the zoo's smollm2 and with onnxruntime, which no other task does
   bench call [OPTIONS]        Time a packed call, against tvm-ffi's C++ one
   bench driver                Time runs in a worker process, against running them in process
+  bench generate [OPTIONS]    Time decoding at 4 bits, against onnxruntime and llama.cpp
   bench link-params [OPTIONS] Time linking 1 GB of tensors, against copying their file
   bench serve [OPTIONS]       Time the zoo's minilm through `wootz serve`, against running it in process
   bench python [OPTIONS]      Time a small model from Python, against onnxruntime
@@ -49,6 +52,7 @@ fn main() -> ExitCode {
         (Some("lint"), []) => lint(),
         (Some("bench"), [part, rest @ ..]) if part == "call" => bench::call(rest),
         (Some("bench"), [part]) if part == "driver" => bench::driver(),
+        (Some("bench"), [part, rest @ ..]) if part == "generate" => generate::bench(rest),
         (Some("bench"), [part, rest @ ..]) if part == "link-params" => bench::link_params(rest),
         (Some("bench"), [part, rest @ ..]) if part == "python" => package::bench(rest),
         (Some("bench"), [part, rest @ ..]) if part == "serve" => serve::bench(rest),
@@ -99,8 +103,10 @@ fn test(arguments: &[OsString]) -> Result {
             let (wootz, mut python) = (setup::wootz("debug")?, python("test")?);
             run(python.current_dir(root()).env("WOOTZ", wootz).args(["-m", "pytest", "tests/large", "-s"]).args(rest))
         }
+        (Some("generate"), rest) => generate::test(rest),
         (Some(part), _) => {
-            Err(format!("there is no part {part:?}; choose rust, memory, python, triton, onnx or large").into())
+            Err(format!("there is no part {part:?}; choose rust, memory, python, triton, onnx, large or generate")
+                .into())
         }
     }
 }
