@@ -4,6 +4,7 @@
 
 mod builder;
 mod control;
+mod decoding;
 mod dim;
 mod error;
 mod expr;
@@ -21,6 +22,7 @@ mod verify;
 
 pub use builder::{Builder, Iteration};
 pub use control::{Branch, Carry, FAR, Loop, Timeline};
+pub use decoding::{Decoding, Field};
 pub use dim::{Atom, Dim, Term};
 pub use error::{Error, Result};
 pub use expr::{Expr, Position};

@@ -4,7 +4,9 @@
 //! [`emit`] writes each kernel, and the entry function that runs them, in the IR of [`loops`].
 
 mod cache;
+mod codes;
 mod emit;
+mod floats;
 pub mod loops;
 mod plan;
 mod program;

@@ -81,6 +81,11 @@ impl Target {
         if self.lanes == 16 { 32 } else { 16 }
     }
 
+    /// Whether one instruction widens a vector of f16.
+    pub(crate) fn widens_f16(&self) -> bool {
+        self.lanes >= 8
+    }
+
     /// The CPU called `name`, or this machine's for `native`.
     pub fn named(name: &str) -> Result<Target, Error> {
         let known = Target::ALL.into_iter().find(|target| target.name == name);

@@ -6,13 +6,16 @@
 mod words;
 
 use std::io::{self, Write};
+use std::sync::Arc;
 
 use wootz_graph::{DType, Tensor};
 
+use crate::codes::Matrix;
+use crate::floats::{float_at, narrowest, push_as};
 use crate::plan::{PANEL, Transform, odd_lines};
 
-/// A smaller weight stays in cache, where widening it would only cost time.
-const MIN_NARROWED_BYTES: usize = 64 << 10;
+/// An f32 weight of fewer elements stays in cache, where widening it would only cost time.
+const MIN_NARROWED: usize = 16 << 10;
 
 /// An extent, and the stride in source elements.
 type Axis = (usize, isize);
@@ -30,10 +33,9 @@ pub(crate) struct Walk {
 enum Layout {
     RowMajor,
     Permuted(Vec<Axis>),
-    /// The taps are taken to points by one transform for each axis that has several, or else by none.
-    Panels(Walk, Vec<Transform>),
-    /// Panels of f32 values whose last 16 bits are all zero, and so are left out.
-    NarrowPanels(Walk),
+    /// Floats of this type. Taps are taken to points by one transform for each axis that has several, or else by none.
+    Panels(Walk, Vec<Transform>, DType),
+    Codes(Arc<Matrix>),
     /// Panels of 32-bit words, each with several terms.
     Words(Walk),
 }
@@ -55,6 +57,15 @@ impl Weight {
         Weight { name: name.into(), tensor, offset: 0, layout: Layout::RowMajor }
     }
 
+    pub(crate) fn coded(name: &str, matrix: Matrix) -> Weight {
+        Weight { name: name.into(), tensor: matrix.tensor().clone(), offset: 0, layout: Layout::Codes(matrix.into()) }
+    }
+
+    /// Its codes, if it is stored as such.
+    pub(crate) fn matrix(&self) -> Option<&Matrix> {
+        if let Layout::Codes(matrix) = &self.layout { Some(matrix) } else { None }
+    }
+
     /// Stores the axes in `order`, outermost first.
     pub(crate) fn set_order(&mut self, order: &[usize]) {
         let shape = self.tensor.shape();
@@ -64,16 +75,24 @@ impl Weight {
             if moving().is_sorted() { Layout::RowMajor } else { Layout::Permuted(moving().map(axis).collect()) };
     }
 
-    /// Whether plain panels of it are stored in 16 bits.
-    pub(crate) fn narrows(&self) -> bool {
-        self.tensor.bytes().len() >= MIN_NARROWED_BYTES && self.ends_in_zeros(16)
+    /// The smallest type that is worth storing it in, and that loses nothing.
+    pub(crate) fn narrow_type(&self) -> DType {
+        match self.tensor.dtype() {
+            DType::F32 if self.tensor.len() < MIN_NARROWED || !self.ends_in_zeros(13) => DType::F32,
+            DType::F32 if self.ends_in_zeros(16) => DType::BF16,
+            DType::F32 => narrowest(self.floats()),
+            own => own,
+        }
     }
 
     pub(crate) fn packed(&self, walk: Walk) -> Weight {
-        Weight {
-            layout: if self.narrows() { Layout::NarrowPanels(walk) } else { Layout::Panels(walk, vec![]) },
-            ..self.clone()
-        }
+        Weight { layout: Layout::Panels(walk, vec![], self.narrow_type()), ..self.clone() }
+    }
+
+    /// The elements, which are floats of 16 or 32 bits.
+    fn floats(&self) -> impl Iterator<Item = f32> + Clone {
+        let (dtype, bytes): (_, &[u8]) = (self.tensor.dtype(), self.tensor.bytes());
+        (0..self.tensor.len()).map(move |position| float_at(dtype, bytes, position))
     }
 
     /// Whether the last `bits` of every f32 element are zero.
@@ -91,7 +110,7 @@ impl Weight {
     /// Where its panels come from, if it is stored as panels of floats.
     pub(crate) fn walk(&self) -> Option<&Walk> {
         match &self.layout {
-            Layout::Panels(walk, _) | Layout::NarrowPanels(walk) => Some(walk),
+            Layout::Panels(walk, ..) => Some(walk),
             _ => None,
         }
     }
@@ -99,23 +118,22 @@ impl Weight {
     /// The same panels, with their taps taken to points.
     pub(crate) fn transformed(&self, transforms: Vec<Transform>) -> Weight {
         let walk = self.walk().expect("only panels are transformed").clone();
-        Weight { layout: Layout::Panels(walk, transforms), ..self.clone() }
+        Weight { layout: Layout::Panels(walk, transforms, DType::F32), ..self.clone() }
     }
 
     /// The type of the stored elements.
     pub(crate) fn stored_type(&self) -> DType {
-        if matches!(self.layout, Layout::NarrowPanels(_)) { DType::BF16 } else { self.tensor.dtype() }
+        if let Layout::Panels(.., dtype) = self.layout { dtype } else { self.tensor.dtype() }
     }
 
-    /// The share of the f32 values whose magnitude is less than `limit`.
+    /// The share of the floats whose magnitude is less than `limit`.
     pub(crate) fn share_below(&self, limit: f32) -> f64 {
-        let values = self.tensor.bytes().as_chunks().0;
-        values.iter().filter(|&&bytes| f32::from_le_bytes(bytes).abs() < limit).count() as f64 / values.len() as f64
+        self.floats().filter(|x| x.abs() < limit).count() as f64 / self.tensor.len() as f64
     }
 
     /// The sum of the squares of each term's weights, and of each column's, in the first matrix of `walk`.
     pub(crate) fn sums_of_squares(&self, walk: &Walk) -> [Vec<f32>; 2] {
-        let source: &[[u8; 4]] = self.tensor.bytes().as_chunks().0;
+        let (dtype, source): (_, &[u8]) = (self.tensor.dtype(), self.tensor.bytes());
         // The inner loop follows memory.
         let is_by_column = walk.columns.1.abs() != 1;
         let mut lines = [&walk.terms[..], &[walk.columns]].map(|axes| offsets(axes).collect::<Vec<_>>());
@@ -124,7 +142,7 @@ impl Weight {
         let [outer_sums, inner_sums] = &mut sums;
         for (&start, outer_sum) in outer.iter().zip(outer_sums) {
             for (&offset, inner_sum) in inner.iter().zip(inner_sums.iter_mut()) {
-                let square = f32::from_le_bytes(source[(walk.start + start + offset) as usize]).powi(2);
+                let square = float_at(dtype, source, (walk.start + start + offset) as usize).powi(2);
                 *outer_sum += square;
                 *inner_sum += square;
             }
@@ -152,8 +170,8 @@ impl Weight {
     pub fn stored_bytes(&self) -> u64 {
         let (walk, transforms) = match &self.layout {
             Layout::RowMajor | Layout::Permuted(_) => return self.tensor.bytes().len() as u64,
-            Layout::Panels(walk, transforms) => (walk, &transforms[..]),
-            Layout::NarrowPanels(walk) => (walk, &[][..]),
+            Layout::Codes(matrix) => return (matrix.columns().div_ceil(PANEL) * matrix.panel_bytes()) as u64,
+            Layout::Panels(walk, transforms, _) => (walk, transforms),
             Layout::Words(walk) => {
                 return (count(&walk.batch) * walk.columns.0.next_multiple_of(PANEL) * self.word_lines(walk) * 4)
                     as u64;
@@ -173,8 +191,8 @@ impl Weight {
                 offsets(axes).try_for_each(|at| out.write_all(&bytes[at as usize * size..][..size]))?;
                 out.flush()
             }
-            Layout::Panels(walk, transforms) => write_panels(bytes.as_chunks().0, walk, transforms, false, out),
-            Layout::NarrowPanels(walk) => write_panels(bytes.as_chunks().0, walk, &[], true, out),
+            Layout::Panels(walk, transforms, dtype) => write_panels(&self.tensor, walk, transforms, *dtype, out),
+            Layout::Codes(matrix) => matrix.write(out),
             Layout::Words(walk) => self.write_words(walk, out),
         }
     }
@@ -203,17 +221,18 @@ fn offsets(axes: &[Axis]) -> impl Iterator<Item = isize> + '_ {
 type Line = [f32; PANEL];
 
 fn write_panels(
-    source: &[[u8; 4]],
+    source: &Tensor,
     walk: &Walk,
     transforms: &[Transform],
-    is_narrow: bool,
+    stored: DType,
     out: &mut dyn Write,
 ) -> io::Result<()> {
+    let (dtype, source, mut bytes): (_, &[u8], _) = (source.dtype(), source.bytes(), Vec::new());
     let (terms, (columns, stride)) = (offsets(&walk.terms).collect::<Vec<_>>(), walk.columns);
     for batch in offsets(&walk.batch) {
         for first in (0..columns).step_by(PANEL) {
             let element = |term: isize, column: usize| match column < columns {
-                true => f32::from_le_bytes(source[(walk.start + batch + term + column as isize * stride) as usize]),
+                true => float_at(dtype, source, (walk.start + batch + term + column as isize * stride) as usize),
                 false => 0.0,
             };
             let mut panel: Vec<Line> =
@@ -222,11 +241,9 @@ fn write_panels(
                 panel = transform_filters(&panel, transforms);
             }
             panel.resize(spaced(panel.len()), [0.0; PANEL]);
-            let values = panel.as_flattened().iter();
-            out.write_all(&match is_narrow {
-                true => values.map(|x| ((x.to_bits() >> 16) as u16).to_le_bytes()).collect::<Vec<_>>().into_flattened(),
-                false => values.map(|x| x.to_le_bytes()).collect::<Vec<_>>().into_flattened(),
-            })?;
+            bytes.clear();
+            push_as(stored, panel.as_flattened().iter().copied(), &mut bytes);
+            out.write_all(&bytes)?;
         }
     }
     Ok(())

@@ -29,6 +29,9 @@ fn foldable_sources<'a>(context: &'a Context, node: &Node) -> Option<Vec<&'a Nod
     if matches!(node.op, Op::Input | Op::Constant(_)) || node.op.is_call() || node.has_symbols() {
         return None;
     }
+    if context.is_read_as_weight && super::weights::is_decoding(graph, node) {
+        return None;
+    }
     sources.sort_unstable();
     sources.dedup();
     let source_len: usize = sources.iter().filter_map(|&source| graph[source].ty.fixed_len()).sum();
@@ -51,7 +54,7 @@ fn foldable_sources<'a>(context: &'a Context, node: &Node) -> Option<Vec<&'a Nod
 }
 
 /// The constant that `value` is, or is a view of.
-fn source_of(graph: &Graph, value: ValueId) -> Option<ValueId> {
+pub(super) fn source_of(graph: &Graph, value: ValueId) -> Option<ValueId> {
     let node = &graph[value];
     let source = if matches!(node.op, Op::View(_)) && !node.has_symbols() { node.operands[0] } else { value };
     matches!(graph[source].op, Op::Constant(_)).then_some(source)

@@ -11,16 +11,18 @@ use crate::{Error, Graph, Node, Op, Result, ValueId};
 
 pub(super) fn apply(mut graph: Graph, rewrites: &[(&str, Rewrite)], may_widen: bool) -> Result<Graph> {
     let uses = graph.use_counts();
+    let is_read_as_weight = super::weights::values_read_as_weights(&graph, &uses);
     let nodes = std::mem::take(&mut graph.nodes);
     let constants = nodes.iter().filter(|node| matches!(node.op, Op::Constant(_)));
     let constant_len = constants.filter_map(|node| node.ty.fixed_len()).sum();
-    let mut driver =
-        Driver { context: Context { graph, constant_len, may_widen }, holds: Vec::new(), by_hash: HashMap::new() };
+    let context = Context { graph, constant_len, may_widen, is_read_as_weight: false };
+    let mut driver = Driver { context, holds: Vec::new(), by_hash: HashMap::new() };
 
     let mut renamed = vec![None; nodes.len()];
     for (number, mut node) in nodes.into_iter().enumerate().filter(|&(number, _)| uses[number] > 0) {
         rename(&mut node.operands, &renamed);
         let operands = node.operands.clone();
+        driver.context.is_read_as_weight = is_read_as_weight[number];
         let value = driver.rewrite(node, rewrites)?;
         driver.holds[value.number()] += uses[number];
         driver.release(operands);

@@ -9,6 +9,7 @@ mod constants;
 mod driver;
 mod formulas;
 mod views;
+mod weights;
 
 use crate::{Graph, Node, Result, ValueId};
 
@@ -28,6 +29,8 @@ struct Context {
     constant_len: usize,
     /// Whether a large constant may be folded into one of a wider type.
     may_widen: bool,
+    /// Whether only matrix products and gathers read the node, as their weight or table.
+    is_read_as_weight: bool,
 }
 
 /// Fails only if the model is certain to fail.
@@ -41,12 +44,14 @@ const REWRITES: &[(&str, Rewrite)] = &[
     ("simplify_algebra", formulas::simplify_algebra),
     ("drop_unused", formulas::drop_unused),
     ("sink_operands", blocks::sink_operands),
+    ("pick_before_decoding", weights::pick_before_decoding),
     ("fold_constants", constants::fold_constants),
 ];
 
 /// Merges views, folds constants, inlines splats, merges equal nodes and removes dead ones.
 ///
-/// Afterwards a formula has no unused step or operand, and a map may have no operand at all.
+/// Afterwards a formula has no unused step or operand, and a map may have no operand at all. A small weight that only
+/// matrix products and gathers read is not widened.
 pub fn optimize(graph: Graph) -> Result<Graph> {
     rewrite(graph, true)
 }

@@ -10,6 +10,7 @@
 
 mod arithmetic;
 mod calls;
+mod codes;
 mod direct;
 mod division;
 mod dot;

@@ -4,17 +4,16 @@
 //! strip's tiles prefetch the next strip between them. Rows are read in place, through a table of
 //! addresses, in which a tap that falls in the padding points at zeros.
 
-use std::cell::Cell;
-
 use wootz_graph::index::unflatten;
 use wootz_graph::{DType, Dim};
 
-use super::arithmetic::stored_kind;
+use super::codes::{Codes, FEW_ROWS};
 use super::division::{Division, wanted_items};
 use super::schedule::{step_cost, unroll};
 use super::scope::{LINE, Scope};
 use super::tile::{Panels, Prefetch, Runs, Tile, strip_width};
 use super::{Share, Site, strassen};
+use crate::codes::GROUP;
 use crate::loops::{Cache, Kind, Value};
 use crate::plan::{Place, Product, typical};
 
@@ -74,24 +73,37 @@ pub fn finish_row<'f>(scope: &Scope<'f>, site: &Site, product: &Product, first: 
 /// All the panels of the right operand.
 pub fn panels_of<'f>(scope: &Scope<'f>, site: &Site, product: &Product) -> Panels<'f> {
     let (start, stride) = (scope.pointer(&product.rhs, &site.at), scope.value(product.panel_stride(scope.plan)));
-    Panels { start, stride, kind: stored_kind(scope.plan[product.rhs.buffer].dtype) }
+    Panels { start, stride, dtype: scope.plan[product.rhs.buffer].dtype }
 }
 
 /// Writes the product, and returns its number of items.
 pub fn emit<'f>(scope: &Scope<'f>, site: &Site, share: Share<'f>, product: &Product) -> Dim {
+    let tiled = || tiled(scope, site, share, product);
+    match Codes::of(scope, site, product).filter(|_| !scope.plan.is_strict) {
+        None => tiled(),
+        Some(codes) => {
+            let few = || codes.multiply_few(site, share, product);
+            by_count(scope, site.volume(&product.rows), FEW_ROWS + 1, few, tiled)
+        }
+    }
+}
+
+/// Writes `fewer` for a `count` that is less than `limit`, and otherwise `more`. Each returns its number of items.
+fn by_count(scope: &Scope, count: Dim, limit: i64, fewer: impl FnOnce() -> Dim, more: impl FnOnce() -> Dim) -> Dim {
+    let (reaches, mut items) = ((count - (limit - 1)).max(0).min(1), [Dim::ZERO; 2]);
+    let [below, above] = &mut items;
+    scope.f.if_else(scope.value(reaches).equal(0), || *below = fewer(), || *above = more());
+    *below * (Dim::ONE - reaches) + *above * reaches
+}
+
+fn tiled<'f>(scope: &Scope<'f>, site: &Site, share: Share<'f>, product: &Product) -> Dim {
+    let plain = || plain(scope, site, share, product);
     if !product.may_halve {
-        return plain(scope, site, share, product);
+        return plain();
     }
     // The choice depends on one sample alone, so a sample's results do not depend on the rest of the batch.
     let sample_rows: Dim = product.rows.iter().filter(|&&var| var != 0).map(|&var| site.stage.shape[var]).product();
-    let halves = (sample_rows - (STRASSEN_ROWS - 1)).max(0).min(1);
-    let items = [Cell::new(Dim::ZERO), Cell::new(Dim::ZERO)];
-    scope.f.if_else(
-        scope.value(halves).equal(0),
-        || items[0].set(plain(scope, site, share, product)),
-        || items[1].set(strassen::emit(scope, site, share, product, sample_rows)),
-    );
-    items[0].get() * (Dim::ONE - halves) + items[1].get() * halves
+    by_count(scope, sample_rows, STRASSEN_ROWS, plain, || strassen::emit(scope, site, share, product, sample_rows))
 }
 
 fn plain<'f>(scope: &Scope<'f>, site: &Site, share: Share<'f>, product: &Product) -> Dim {
@@ -105,7 +117,10 @@ fn plain<'f>(scope: &Scope<'f>, site: &Site, share: Share<'f>, product: &Product
     let depth = Dim::fixed(target.tile_depth as i64);
     let pieces = if run.provably_le(depth) { Dim::ONE } else { run.ceil_div(depth).max(1) };
     let groups = taps.ceil_div(depth.floor_div(run.max(1)).max(1)).max(1);
-    let (piece_terms, group_taps, slices) = (run.ceil_div(pieces), taps.ceil_div(groups), groups * pieces);
+    let codes = Codes::of(scope, site, product);
+    let unit = if codes.is_some() { GROUP as i64 } else { 1 };
+    let (piece_terms, group_taps, slices) =
+        (run.ceil_div(pieces).ceil_div(unit) * unit, taps.ceil_div(groups), groups * pieces);
 
     let fitting = target.l2_bytes as i64 / 3 / (4 * typical(run).max(1));
     let wanted = wanted_items(scope, site, share, product, ITEMS_PER_THREAD);
@@ -141,6 +156,12 @@ fn plain<'f>(scope: &Scope<'f>, site: &Site, share: Share<'f>, product: &Product
                 let panels = panels.skip_terms(scope.value(first_tap * run + skip));
                 let is_last = scope.value(slice + 1).equal(scope.value(slices));
                 let next = next_strip.or_else(is_last, panels.skip_terms(slice_taps * terms));
+                let (panels, next, kept) = codes.zip(kept).map_or((panels, next, kept), |(codes, kept)| {
+                    let [first, count, next] = [strip, f.int(1), block.strip_after(strip)];
+                    let panels = [first, count, next].map(|strips| strips * target.tile_panels as i64);
+                    codes.decode(panels, scope.value(skip), terms, kept);
+                    (kept, kept, None)
+                });
                 block.for_tiles(|number, first_row, height| {
                     // With one slice, every tile can use the same few lines for its sums.
                     let sums = if slices == Dim::ONE { sums } else { sums.offset(first_row * width, Kind::F32) };

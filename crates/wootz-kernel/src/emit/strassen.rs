@@ -7,9 +7,10 @@
 //! Invariant: a row affects its partner in rounding alone. Each is scaled to the same magnitude by a power of two,
 //! and one that is not finite is left out, and gives NaN.
 
-use wootz_graph::Dim;
 use wootz_graph::index::unflatten;
+use wootz_graph::{DType, Dim};
 
+use super::codes::Codes;
 use super::division::{Block, Division};
 use super::product::{finish_row, panels_of, prefetch_row};
 use super::scope::Scope;
@@ -88,6 +89,8 @@ pub fn emit<'f>(scope: &Scope<'f>, site: &Site, share: Share<'f>, product: &Prod
         sums: scope.scratch((7 * (block_pairs + 1) * width * 4).into()),
     };
     let (table, kept) = (scope.scratch((block_pairs * 8).into()), Panels::kept(scope));
+    // Codes are decoded once for all the parts, a slice of each quarter at a time.
+    let codes = Codes::of(scope, site, product).map(|codes| (codes, Panels::room(scope, 4)));
 
     division.for_blocks(scope, site, share, product, |site, block| {
         f.for_range(0, block.is_new.select(block.rows, 0), |pair| {
@@ -99,9 +102,13 @@ pub fn emit<'f>(scope: &Scope<'f>, site: &Site, share: Share<'f>, product: &Prod
             (scope.value(columns.floor_div(PANEL as i64)) - strip * target.tile_panels as i64)
                 .at_most(target.tile_panels as i64)
         };
-        let quarter = |strip: Value<'f>, slice: Value<'f>, quarter: Value<'f>| {
-            let panel = strip * (2 * target.tile_panels as i64) + (quarter & 1) * half_panels(strip);
-            weights.skip_panels(panel).skip_terms((quarter >> 1) * terms + slice * slice_terms)
+        let first_panel = |strip: Value<'f>, quarter: Value<'f>| {
+            strip * (2 * target.tile_panels as i64) + (quarter & 1) * half_panels(strip)
+        };
+        let first_term = |slice: Value<'f>, quarter: Value<'f>| (quarter >> 1) * terms + slice * slice_terms;
+        let quarter = |strip: Value<'f>, slice: Value<'f>, quarter: Value<'f>| match codes {
+            Some((_, decoded)) => decoded.skip_panels(quarter * target.tile_panels as i64),
+            None => weights.skip_panels(first_panel(strip, quarter)).skip_terms(first_term(slice, quarter)),
         };
         f.for_range(block.strips[0], block.strips[1], |strip| {
             f.for_range(0, slices, |slice| {
@@ -109,13 +116,20 @@ pub fn emit<'f>(scope: &Scope<'f>, site: &Site, share: Share<'f>, product: &Prod
                     ((f.int(terms) - slice * slice_terms).at_most(slice_terms), slice.equal(slices - 1));
                 let (next_strip, next_slice) =
                     (is_last.select(block.strip_after(strip), strip), is_last.select(f.int(0), slice + 1));
+                if let Some((codes, _)) = codes {
+                    f.for_range(0, 4, |number| {
+                        let [first, next] = [strip, block.strip_after(strip)].map(|strip| first_panel(strip, number));
+                        let (skip, kept) = (first_term(slice, number), quarter(strip, slice, number));
+                        codes.decode([first, half_panels(strip), next], skip, count, kept);
+                    });
+                }
                 f.for_range(0, 7, |part| {
                     let [own, other, factor] = [0, 1, 2].map(|field| look_up(part, |part| part.right[field]));
                     let [ahead, turn, turns] = [0, 1, 2].map(|field| look_up(part, |part| part.ahead[field]));
                     let next =
                         quarter(strip, slice, ahead).or_else(ahead.less(4), quarter(next_strip, next_slice, ahead - 4));
                     let (panels, finishes) = (quarter(strip, slice, own), is_last & part.equal(6));
-                    let is_ready = if panels.kind == Kind::F32 { factor.equal(0) } else { is_last.constant(0) };
+                    let is_ready = if panels.dtype == DType::F32 { factor.equal(0) } else { is_last.constant(0) };
                     block.for_tiles(|number, first_pair, rows| {
                         let for_pairs = |body: &dyn Fn(Value<'f>)| {
                             f.if_then(finishes, || f.for_range(first_pair, first_pair + rows, body));

@@ -7,12 +7,13 @@
 //! Panels that have to be widened or added first cost no pass of their own: the first tile of a block does that
 //! in its registers, and keeps the result for the other tiles.
 
-use wootz_graph::Dim;
+use wootz_graph::{DType, Dim};
 
+use super::arithmetic::{cast, stored_kind};
 use super::dot::add_products;
 use super::scope::{LINE, Scope};
 use crate::Target;
-use crate::loops::{Builder, Cache, Callee, Cell, Dot, Function, Kind, Sign, Value};
+use crate::loops::{Builder, Cache, Callee, Cell, Dot, Function, Kind, Value};
 use crate::plan::PANEL;
 
 /// Terms in one step of the inner loop.
@@ -53,26 +54,31 @@ pub struct Panels<'f> {
     pub start: Value<'f>,
     /// Elements from one panel to the next.
     pub stride: Value<'f>,
-    /// `F32`, or `I16` for the leading halves of f32 values.
-    pub kind: Kind,
+    /// f32, f16 or bf16, unless the terms are words.
+    pub dtype: DType,
 }
 
 impl<'f> Panels<'f> {
     /// Room for the panels of one slice, in which a tile can keep them.
     pub fn kept(scope: &Scope<'f>) -> Self {
+        Panels::room(scope, 1)
+    }
+
+    /// Room for `count` such slices, one after another.
+    pub fn room(scope: &Scope<'f>, count: i64) -> Self {
         let stride = kept_stride(scope.target);
-        let start = scope.scratch((stride * scope.target.tile_panels as i64 * 4).into());
-        Panels { start, stride: scope.f.int(stride), kind: Kind::F32 }
+        let start = scope.scratch((count * stride * scope.target.tile_panels as i64 * 4).into());
+        Panels { start, stride: scope.f.int(stride), dtype: DType::F32 }
     }
 
     /// The same panels, from `terms` further on.
     pub fn skip_terms(self, terms: Value<'f>) -> Self {
-        Panels { start: self.start.offset(terms * PANEL as i64, self.kind), ..self }
+        Panels { start: self.start.offset(terms * PANEL as i64, stored_kind(self.dtype)), ..self }
     }
 
     /// The panels from number `count` on.
     pub fn skip_panels(self, count: Value<'f>) -> Self {
-        Panels { start: self.start.offset(count * self.stride, self.kind), ..self }
+        Panels { start: self.start.offset(count * self.stride, stored_kind(self.dtype)), ..self }
     }
 
     /// These where `test` holds, and otherwise `other`, which are of the same kind.
@@ -100,7 +106,7 @@ pub struct Prefetch<'f> {
 impl<'f> Prefetch<'f> {
     /// The share of tile `number` of `count` in the first `terms` of `next`.
     pub fn share(next: Panels<'f>, terms: Value<'f>, number: Value<'f>, count: Value<'f>) -> Self {
-        let size = i64::from(next.kind.bits() / 8);
+        let size = next.dtype.size() as i64;
         let term_bytes = size * PANEL as i64;
         let interval = ((count * (LINE / term_bytes)) & -UNROLL).at_least(UNROLL);
         let start = next.start.offset(number * (terms * term_bytes).over(count), Kind::I8);
@@ -119,7 +125,7 @@ pub struct Addend<'f> {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Variant {
     panels: i64,
-    widens: bool,
+    dtype: DType,
     preparation: Preparation,
     /// Present if the terms are words.
     dot: Option<Dot>,
@@ -136,7 +142,8 @@ impl Variant {
     fn name(self) -> String {
         let preparation = ["", "_keep", "_add_keep"][self.preparation as usize];
         let dot = self.dot.map_or(String::new(), |dot| format!("_{dot:?}").to_lowercase());
-        format!("wootz_tile_{}{dot}{}{preparation}", self.panels, if self.widens { "_widen" } else { "" })
+        let widening = if self.dtype == DType::F32 { String::new() } else { format!("_from_{}", self.dtype) };
+        format!("wootz_tile_{}{dot}{widening}{preparation}", self.panels)
     }
 }
 
@@ -153,7 +160,7 @@ impl<'f> Tile<'f> {
 
     /// As [`Tile::call`], where the terms of both operands are words.
     pub fn call_on_words(self, scope: &Scope<'f>, columns: Dim, first: Value<'f>, dot: Dot) {
-        let tile = Tile { panels: Panels { kind: Kind::F32, ..self.panels }, ..self };
+        let tile = Tile { panels: Panels { dtype: DType::F32, ..self.panels }, ..self };
         tile.call_variant(scope, columns, first, Preparation::None, Some(dot), &[]);
     }
 
@@ -195,7 +202,7 @@ impl<'f> Tile<'f> {
         let counts: Vec<i64> = (1..=widest).rev().filter(occurs).collect();
         let left = (scope.value(total) - first.over(PANEL as i64)).at_most(widest);
         branch(left, &counts, &|count| {
-            let variant = Variant { panels: count, widens: panels.kind != Kind::F32, preparation, dot };
+            let variant = Variant { panels: count, dtype: panels.dtype, preparation, dot };
             scope.tiles.borrow_mut().insert(variant);
             scope.f.call_void(Callee::Generated(variant.name()), &arguments);
         });
@@ -221,7 +228,7 @@ pub fn function(target: &Target, variant: Variant) -> Function {
     let f = Builder::new(&[&common[..], more].concat());
     let [rows, taps, table, table_stride, skip, terms, start, stride, sums, resume, next, next_stride, interval, pace] =
         f.parameters();
-    let panels = Panels { start, stride, kind: if variant.widens { Kind::I16 } else { Kind::F32 } };
+    let panels = Panels { start, stride, dtype: variant.dtype };
     let (left, prefetch) =
         (Runs { rows, taps, table, table_stride, skip }, Prefetch { start: next, stride: next_stride, interval, pace });
     let tile = Tile { left, terms, panels, sums, resume, prefetch };
@@ -261,7 +268,7 @@ fn multiply<'f>(
     let sums: Vec<Cell> = places().map(|_| f.cell(f.bits(vector, 0))).collect();
     let stored = || sums.iter().zip(places().map(|place| tile.sums.offset(place, Kind::F32)));
 
-    let (ahead, kind) = (f.cell(tile.prefetch.start), tile.panels.kind);
+    let (ahead, kind) = (f.cell(tile.prefetch.start), stored_kind(tile.panels.dtype));
     f.for_range(0, left.taps, |tap| {
         let run = |row| left.table.element(left.table_stride * row + tap, Kind::Ptr).offset(left.skip, Kind::F32);
         let runs: Vec<Value> = (0..rows).map(run).collect();
@@ -278,7 +285,7 @@ fn multiply<'f>(
                     let (panel, place) = (column / width, term * width + column % width);
                     let read = |starts: &[Value<'f>]| {
                         let address = starts[panel as usize].offset(first * width, kind).offset(place, kind);
-                        widen(address.load(kind.times(target.lanes)))
+                        load_floats(target, address, tile.panels.dtype)
                     };
                     let weight = read(&own);
                     let weight =
@@ -319,9 +326,8 @@ fn multiply<'f>(
     stored().for_each(|(sum, address)| address.store(sum.get()));
 }
 
-fn widen(stored: Value<'_>) -> Value<'_> {
-    match stored.kind() {
-        Kind::F32 => stored,
-        _ => (stored.convert(Sign::Unsigned, Kind::I32) << 16).reinterpret(Kind::F32),
-    }
+/// A vector of the floats at `address`, as f32.
+pub fn load_floats<'f>(target: &Target, address: Value<'f>, dtype: DType) -> Value<'f> {
+    let stored = address.load(stored_kind(dtype).times(target.lanes));
+    if dtype == DType::F16 && target.widens_f16() { stored.widen_f16() } else { cast(stored, dtype, DType::F32) }
 }

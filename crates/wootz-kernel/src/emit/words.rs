@@ -97,7 +97,7 @@ pub fn emit<'f>(scope: &Scope<'f>, site: &Site, share: Share<'f>, product: &Prod
 
 /// Panels of bytes, counted in the terms that they will have once they are widened.
 pub fn in_halves(panels: Panels<'_>) -> Panels<'_> {
-    Panels { stride: panels.stride * 2, kind: Kind::I16, ..panels }
+    Panels { stride: panels.stride * 2, dtype: DType::I16, ..panels }
 }
 
 /// Runs `body` with the number, within `strip`, of each panel that it has.

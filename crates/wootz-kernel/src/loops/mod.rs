@@ -182,6 +182,8 @@ pub enum Inst {
     Select(Reg, Reg, Reg),
     /// The same number in another type. Floats become integers by truncation, saturating.
     Convert(Sign, Reg),
+    /// The f32 that the bits of an f16 stand for, on a CPU that has an instruction for it.
+    WidenF16(Reg),
     /// The same bits in another type.
     Reinterpret(Reg),
     /// A pointer moved by a number of elements of this kind. A vector of numbers gives a vector of pointers.
@@ -257,7 +259,7 @@ impl Inst {
         match *self {
             Inst::Const(_) | Inst::Iota | Inst::Weights | Inst::Address(_) | Inst::Stack(..) => vec![],
             Inst::Splat(a) | Inst::Lanes(a, _) | Inst::Unary(_, a) | Inst::Convert(_, a) => vec![a],
-            Inst::Reinterpret(a) | Inst::Opaque(a) | Inst::Load(a) => vec![a],
+            Inst::WidenF16(a) | Inst::Reinterpret(a) | Inst::Opaque(a) | Inst::Load(a) => vec![a],
             Inst::Binary(_, a, b) | Inst::Shuffle(a, b, _) | Inst::Offset(a, b, _) => vec![a, b],
             Inst::MulAdd(a, b, c) | Inst::Select(a, b, c) | Inst::MaskedLoad(a, b, c) => vec![a, b, c],
             Inst::Dot(_, a, b, c) => vec![a, b, c],

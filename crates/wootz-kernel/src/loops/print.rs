@@ -54,6 +54,7 @@ fn inst_text(inst: &Inst, ty: Ty) -> String {
         Inst::Dot(dot, ..) => format!("dot.{}", lowercase(dot)),
         Inst::Select(..) => "select".into(),
         Inst::Convert(sign, _) => lowercase(format_args!("convert({sign:?})")),
+        Inst::WidenF16(_) => "widen_f16".into(),
         Inst::Reinterpret(_) => "reinterpret".into(),
         Inst::Offset(.., kind) => format!("offset[{}]", kind.times(1)),
         Inst::Load(_) | Inst::MaskedLoad(..) => "load".into(),

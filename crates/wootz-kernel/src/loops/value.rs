@@ -191,6 +191,11 @@ impl<'f> Value<'f> {
         if to == self.kind() { self } else { self.f.pure(Inst::Convert(sign, self.reg), to.times(self.lanes())) }
     }
 
+    /// See [`Inst::WidenF16`].
+    pub fn widen_f16(self) -> Value<'f> {
+        self.f.pure(Inst::WidenF16(self.reg), Kind::F32.times(self.lanes()))
+    }
+
     pub fn reinterpret(self, to: Kind) -> Value<'f> {
         self.f.pure(Inst::Reinterpret(self.reg), to.times(self.lanes()))
     }

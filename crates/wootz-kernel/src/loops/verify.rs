@@ -84,6 +84,7 @@ impl Function {
             Inst::MulAdd(a, b, c) => [self[a], self[b], self[c]] == [ty; 3] && ty.kind.is_float(),
             Inst::Select(test, a, b) => self.masks(test, ty) && [self[a], self[b]] == [ty; 2],
             Inst::Convert(_, a) => self[a].lanes == ty.lanes && self[a].kind != ty.kind,
+            Inst::WidenF16(a) => self[a] == Kind::I16.times(ty.lanes) && ty.kind == Kind::F32,
             Inst::Dot(dot, sum, a, b) => {
                 self[sum] == ty && ty.kind == dot.sum_kind() && [self[a], self[b]] == [Kind::I32.times(ty.lanes); 2]
             }

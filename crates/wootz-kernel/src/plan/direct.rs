@@ -26,7 +26,7 @@ pub(super) fn suits(plan: &Plan, stage: &Stage, product: &Product) -> bool {
     terms <= MAX_TERMS
         && terms.saturating_mul(columns) <= MAX_WEIGHTS
         && typical(rows) >= MIN_ROWS
-        && !weight.narrows()
+        && weight.narrow_type() == DType::F32
         && (guards.is_empty() || plan.is_finite(&product.rhs))
 }
 

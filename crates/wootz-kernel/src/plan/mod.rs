@@ -21,6 +21,7 @@ mod prologue;
 mod rounding;
 mod shared;
 mod siblings;
+mod small;
 mod split;
 mod strassen;
 mod unpacked;
@@ -55,6 +56,7 @@ pub fn make(graph: &Graph, target: &Target, options: &Options) -> Plan {
 
 fn make_block(graph: &Graph, target: &Target, options: &Options, is_nested: bool) -> Plan {
     let mut plan = Plan { is_strict: options.strict_math, ..fuse::fuse(graph) };
+    small::read_in_place(&mut plan, options);
     if !is_nested {
         cache::leave_gaps(&mut plan, graph);
     }
@@ -284,8 +286,11 @@ impl Stage {
     /// A stage that copies `source` to all of `buffer`, with zero where the source's guards fail.
     fn copy(plan: &Plan, origin: &str, source: Element, buffer: BufferId) -> Stage {
         let Buffer { dtype, shape, .. } = &plan[buffer];
-        let mut value = Formula::default();
-        value.push(read_or_zero(0, *dtype), *dtype);
+        let (mut value, stored) = (Formula::default(), plan[source.buffer].dtype);
+        let read = value.push(read_or_zero(0, stored), stored);
+        if stored != *dtype {
+            value.push(Step::Cast(read), *dtype);
+        }
         let store = Element { buffer, index: axes(shape), guards: vec![] };
         Stage {
             origin: origin.into(),

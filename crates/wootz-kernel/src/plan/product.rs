@@ -12,8 +12,8 @@ use super::{
     BufferId, Core, Element, Place, Plan, Stage, Unpacked, View, Winograd, Words, direct, read_or_zero, strassen,
     typical,
 };
-use crate::Options;
 use crate::weight::Walk;
+use crate::{Options, Weight};
 
 /// Columns in a panel: one cache line of f32.
 pub const PANEL: usize = 16;
@@ -101,6 +101,17 @@ pub(super) fn choose(plan: &mut Plan, stage: &mut Stage, options: &Options) {
         unpacked: None,
         words: None,
     };
+    if let Some(matrix) = plan.weight(&product.rhs).and_then(Weight::matrix) {
+        let shape = [matrix.columns().div_ceil(PANEL), matrix.panel_bytes()].map(|size| Dim::fixed(size as i64));
+        (product.lhs, product.taps) = left_operand(plan, stage, view, access);
+        product.may_halve = !options.strict_math && strassen::suits_codes(plan, stage, &product);
+        let panels = plan.add_buffer(DType::U8, &shape, Place::Workspace);
+        plan[panels].set_row_major();
+        plan[panels].place = std::mem::replace(&mut plan[product.rhs.buffer].place, Place::Workspace);
+        product.rhs = Element { buffer: panels, index: vec![Dim::ZERO; 2], guards: vec![] };
+        stage.core = Core::Product(Box::new(product));
+        return;
+    }
     // Panels would be a second copy of a weight that is read elsewhere, or would be mostly padding.
     let enlarges = plan[product.rhs.buffer].strides.is_some() || typical(stage.shape[column]) < PANEL as i64 * 3 / 4;
     let walk = walk_of_weight(plan, stage, &product).filter(|_| !(options.small && enlarges));

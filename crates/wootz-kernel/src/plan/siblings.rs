@@ -10,6 +10,7 @@ use wootz_graph::{Access, Binary, DType, Dim, Formula, Read, Step, StepId, Tenso
 
 use super::{BufferId, Core, Element, Place, Plan, Stage, View};
 use crate::Weight;
+use crate::codes::Matrix;
 
 /// The largest weight that is joined to others.
 const MAX_WEIGHT_BYTES: usize = 3 << 20;
@@ -48,14 +49,15 @@ pub(super) fn join(plan: &mut Plan) {
         };
         let near = (first..plan.stages.len()).take(REACH).filter(is_alike);
         let mut siblings: Vec<Sibling> = near.filter_map(|number| Sibling::new(plan, number)).collect();
-        let is_by_column = siblings.first().is_some_and(|sibling| sibling.is_by_column);
-        siblings.retain(|sibling| sibling.is_by_column == is_by_column);
-        let bytes: usize = siblings.iter().map(|sibling| sibling.weight.tensor.bytes().len()).sum();
+        let form = siblings.first().map(Sibling::form);
+        siblings.retain(|sibling| Some(sibling.form()) == form);
+        let floats = siblings.iter().filter(|sibling| sibling.weight.matrix().is_none());
+        let bytes: usize = floats.map(|sibling| sibling.weight.tensor.bytes().len()).sum();
         if siblings.len() < 2 || siblings[0].number != first || copied + bytes > MAX_COPIED_BYTES {
             continue;
         }
+        let (Some(stage), mut offset) = (joined(plan, &siblings), 0) else { continue };
         copied += bytes;
-        let (stage, mut offset) = (joined(plan, &siblings), 0);
         for sibling in &siblings {
             moved.insert(plan.stages[sibling.number].store.buffer, (stage.store.buffer, offset));
             (is_joined[sibling.number], offset) = (sibling.number != first, offset + sibling.columns as i64);
@@ -78,17 +80,21 @@ pub(super) fn join(plan: &mut Plan) {
 }
 
 impl Sibling {
+    /// What weights must have in common to be joined.
+    fn form(&self) -> (bool, DType, Option<usize>) {
+        (self.is_by_column, self.weight.tensor.dtype(), self.weight.matrix().map(|matrix| matrix.coding.bits))
+    }
+
     fn new(plan: &Plan, number: usize) -> Option<Sibling> {
         let stage = &plan.stages[number];
-        let ([(_, lhs), (view, access)], &[depth]) = (stage.contracted(), &stage.extents[..]) else { return None };
+        let ([(input, lhs), (view, access)], &[depth]) = (stage.contracted(), &stage.extents[..]) else { return None };
         let (result, vars) = (&plan[stage.store.buffer], axes(&stage.var_extents()));
         let (&columns, &[.., column, term]) = (stage.shape.last()?, &vars[..]) else { return None };
         // The weight that `element` reads, if it has `count` elements and is read at `position`.
         let weight = |element: &Element, position: Dim, count: Dim| {
             let buffer = &plan[element.buffer];
-            let Place::Weight(weight) = &buffer.place else { return None };
             let is_whole = flatten(&element.index, &buffer.shape) == position && volume(&buffer.shape) == count;
-            (is_whole && element.guards.is_empty() && buffer.dtype == DType::F32).then(|| weight.clone())
+            plan.weight(element).filter(|_| is_whole).cloned()
         };
         let matrix = |position| weight(&view.at(&access.index, access.padded), position, depth * columns);
         let by_row = matrix(term * columns + column);
@@ -115,6 +121,7 @@ impl Sibling {
         let is_own =
             matches!(result.place, Place::Workspace) && result.strides.is_none() && result.shape == stage.shape;
         let suits = matches!(formula.step(product), Step::Operand(_))
+            && plan[input.buffer].dtype == DType::F32
             && (is_own && stage.store.index == axes(&stage.shape))
             && !lhs.index.iter().any(|position| position.has_var(stage.shape.len() - 1))
             && (1..=MAX_WEIGHT_BYTES).contains(&matrix.tensor.bytes().len());
@@ -123,18 +130,21 @@ impl Sibling {
     }
 }
 
-/// The stage that computes all of `siblings`, side by side in a new buffer.
-fn joined(plan: &mut Plan, siblings: &[Sibling]) -> Stage {
+/// The stage that computes all of `siblings`, side by side in a new buffer, unless their codes cannot be joined.
+fn joined(plan: &mut Plan, siblings: &[Sibling]) -> Option<Stage> {
     let first = plan.stages[siblings[0].number].clone();
     let (columns, rank) = (siblings.iter().map(|sibling| sibling.columns).sum::<usize>(), first.shape.len());
     let shape = [&first.shape[..rank - 1], &[Dim::fixed(columns as i64)]].concat();
     let (column, term) = (Dim::var(rank - 1, shape[rank - 1]), Dim::var(rank, first.extents[0]));
     let name = siblings.iter().map(|sibling| &sibling.weight.name[..]).collect::<Vec<_>>().join("+");
-    let mut add_weight = |suffix: &str, sizes: Vec<usize>, bytes: Vec<u8>| {
+    let floats = |suffix: &str, dtype: DType, sizes: &[usize], bytes: Vec<u8>| {
+        let tensor = Tensor::new(dtype, sizes.into(), bytes).expect("the parts fill the whole");
+        Weight::new(&format!("{name}{suffix}"), tensor)
+    };
+    let dtype = plan[first.contracted()[1].0.buffer].dtype;
+    let mut add_weight = |dtype: DType, sizes: &[usize], weight: Weight| {
         let shape: Vec<Dim> = sizes.iter().map(|&size| Dim::fixed(size as i64)).collect();
-        let tensor = Tensor::new(DType::F32, sizes, bytes).expect("the parts fill the whole");
-        let place = Place::Weight(Weight::new(&format!("{name}{suffix}"), tensor));
-        View::whole(plan.add_buffer(DType::F32, &shape, place), &shape)
+        View::whole(plan.add_buffer(dtype, &shape, Place::Weight(weight)), &shape)
     };
 
     let depth = first.extents[0].constant_term() as usize;
@@ -149,10 +159,11 @@ fn joined(plan: &mut Plan, siblings: &[Sibling]) -> Stage {
         true => (vec![columns, depth], vec![column, term]),
         false => (vec![depth, columns], vec![term, column]),
     };
-    let rhs = (
-        add_weight("", sizes, (0..lines).flat_map(line).collect::<Vec<_>>().concat()),
-        Access { index, padded: false },
-    );
+    let weight = match siblings.iter().map(|sibling| sibling.weight.matrix()).collect::<Option<Vec<_>>>() {
+        Some(matrices) => Weight::coded(&name, Matrix::joined(&matrices)?),
+        None => floats("", dtype, &sizes, (0..lines).flat_map(line).collect::<Vec<_>>().concat()),
+    };
+    let rhs = (add_weight(dtype, &sizes, weight), Access { index, padded: false });
 
     let filled = |sibling: &Sibling, value: f32| value.to_le_bytes().repeat(sibling.columns);
     // Adding minus zero changes nothing, not even the sign of a zero.
@@ -173,7 +184,8 @@ fn joined(plan: &mut Plan, siblings: &[Sibling]) -> Stage {
     value.push(Step::Operand(0), DType::F32);
     for (op, suffix, bytes) in biases.into_iter().chain(scales) {
         let (so_far, read) = (value.result(), Read { operand: loads.len(), index: vec![], outside: None });
-        loads.push(add_weight(suffix, vec![columns], bytes).at(&[column], false));
+        let weight = floats(suffix, DType::F32, &[columns], bytes);
+        loads.push(add_weight(DType::F32, &[columns], weight).at(&[column], false));
         let read = value.push(Step::Read(read), DType::F32);
         value.push(Step::Binary(op, so_far, read), DType::F32);
     }
@@ -181,5 +193,5 @@ fn joined(plan: &mut Plan, siblings: &[Sibling]) -> Stage {
         Element { buffer: plan.add_buffer(DType::F32, &shape, Place::Workspace), index: axes(&shape), guards: vec![] };
     let fused = siblings.iter().flat_map(|sibling| plan.stages[sibling.number].fused.clone()).collect();
     let core = Core::Contraction([first.contracted()[0].clone(), rhs]);
-    Stage { fused, shape, core, value, loads, store, ..first }
+    Some(Stage { fused, shape, core, value, loads, store, ..first })
 }

@@ -6,7 +6,8 @@
 use wootz_graph::Dim;
 use wootz_graph::index::volume;
 
-use super::{PANEL, Place, Plan, Product, Stage};
+use super::{PANEL, Plan, Product, Stage};
+use crate::Weight;
 use crate::weight::Walk;
 
 /// With fewer terms or columns, combining the halves costs more than it saves.
@@ -17,25 +18,38 @@ const MAX_SPREAD: f32 = 64.0;
 const NEGLIGIBLE: f32 = 1.0 / 1024.0;
 /// Trained weights have a few such by chance.
 const MAX_NEGLIGIBLE_SHARE: f64 = 1.0 / 16.0;
+/// Rounding to a few bits turns more of them to zero.
+const MAX_ZERO_CODES_SHARE: f64 = 1.0 / 3.0;
 
 /// Whether `product`, whose right operand is the weight at `walk`, can be halved three ways.
 pub(super) fn suits(plan: &Plan, stage: &Stage, product: &Product, walk: &Walk) -> bool {
-    let Place::Weight(weight) = &plan[product.rhs.buffer].place else { return false };
+    plan.weight(&product.rhs).filter(|_| has_halves(stage, product)).is_some_and(|weight| {
+        let [terms, columns] = weight.sums_of_squares(walk);
+        let typical = (terms[0] / columns.len() as f32).sqrt();
+        is_level(&terms) && is_level(&columns) && weight.share_below(typical * NEGLIGIBLE) <= MAX_NEGLIGIBLE_SHARE
+    })
+}
+
+/// The same, for a right operand that is stored as codes.
+pub(super) fn suits_codes(plan: &Plan, stage: &Stage, product: &Product) -> bool {
+    plan.weight(&product.rhs).and_then(Weight::matrix).filter(|_| has_halves(stage, product)).is_some_and(|matrix| {
+        let ([terms, columns], zeros) = matrix.statistics();
+        is_level(&terms) && is_level(&columns) && zeros <= MAX_ZERO_CODES_SHARE
+    })
+}
+
+fn has_halves(stage: &Stage, product: &Product) -> bool {
     let halves = |size: Dim| size.as_fixed().is_some_and(|size| size >= MIN_SIDE && size % (2 * PANEL as i64) == 0);
     let is_matrix = volume(&stage.extents[..product.taps]) == Dim::ONE && product.lhs.guards.is_empty();
-    let is_level = |squares: Vec<f32>| {
-        let least = squares.iter().copied().fold(f32::INFINITY, f32::min);
-        // This refuses zeros, infinities and NaN as well.
-        least.is_normal() && squares.iter().all(|&sum| sum.is_finite() && sum <= least * MAX_SPREAD * MAX_SPREAD)
-    };
-    let is_even = |[terms, columns]: [Vec<f32>; 2]| {
-        let typical = (terms[0] / columns.len() as f32).sqrt();
-        is_level(terms) && is_level(columns) && weight.share_below(typical * NEGLIGIBLE) <= MAX_NEGLIGIBLE_SHARE
-    };
     is_matrix
         && product.batch.is_empty()
         && product.rows.iter().any(|&var| var != 0)
         && halves(volume(&stage.extents))
         && halves(stage.shape[product.column])
-        && is_even(weight.sums_of_squares(walk))
+}
+
+/// Whether sums of `squares` are alike in size. This refuses zeros, infinities and NaN as well.
+fn is_level(squares: &[f32]) -> bool {
+    let least = squares.iter().copied().fold(f32::INFINITY, f32::min);
+    least.is_normal() && squares.iter().all(|&sum| sum.is_finite() && sum <= least * MAX_SPREAD * MAX_SPREAD)
 }

@@ -32,7 +32,10 @@ impl Unpacked {
             product.rows.iter().map(|&var| stage.shape[var]).filter(|rows| rows.as_fixed().is_some()).product();
         let group = group.as_fixed().filter(|&group| group <= MAX_GROUP && plan[product.rhs.buffer].cached.is_some());
         let is_used = (Dim::fixed((MAX_ROWS / sharers).max(group.unwrap_or(1)) + 1) - rows).max(0).min(1);
-        (has_vectors && stage.extents.len() == 1 && is_used != Dim::ZERO)
+        (has_vectors
+            && plan[product.rhs.buffer].dtype == DType::F32
+            && stage.extents.len() == 1
+            && is_used != Dim::ZERO)
             .then(|| Unpacked { rhs: product.rhs.clone(), is_used })
     }
 

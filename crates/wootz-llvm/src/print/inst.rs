@@ -144,6 +144,11 @@ impl Printer<'_> {
             Inst::Dot(dot, sum, left, right) => self.dot(name, ty, dot, [sum, left, right]),
             Inst::Select(test, a, b) => format!("select {}, {}, {}", self.typed(test), self.typed(a), self.typed(b)),
             Inst::Convert(sign, a) => self.conversion(sign, a, ty),
+            Inst::WidenF16(a) => {
+                let halves = result.replace("float", "half");
+                self.line(format_args!("{name}.0 = bitcast {} to {halves}", self.typed(a)));
+                format!("fpext {halves} {name}.0 to {result}")
+            }
             Inst::Reinterpret(a) => format!("bitcast {} to {result}", self.typed(a)),
             Inst::Offset(base, count, kind) => {
                 format!("getelementptr {}, {}, {}", type_text(kind.times(1)), self.typed(base), self.typed(count))

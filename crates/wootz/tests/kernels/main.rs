@@ -11,5 +11,6 @@ mod large_products;
 mod patches;
 mod products;
 mod reshapes;
+mod small_weights;
 mod winograd;
 mod words;
