@@ -67,12 +67,12 @@ impl Words {
         volume(&stage.extents).ceil_div(self.terms())
     }
 
-    /// The fastest of the target's instructions that gives exact sums. For `Dot::Halves`, bytes are widened first.
+    /// The fastest of the target's instructions that can give exact sums. For `Dot::Halves`, bytes are widened first.
     pub fn dot(self, target: &Target) -> Dot {
-        let Words::Bytes(Bytes { is_signed, is_tame, .. }) = self else { return Dot::Bf16 };
+        let Words::Bytes(Bytes { is_signed, .. }) = self else { return Dot::Bf16 };
         match is_signed {
             [false, true] if target.dots.contains(&Dot::Bytes) => Dot::Bytes,
-            [false, true] if is_tame && target.dots.contains(&Dot::TameBytes) => Dot::TameBytes,
+            [false, true] if target.dots.contains(&Dot::TameBytes) => Dot::TameBytes,
             _ => Dot::Halves,
         }
     }

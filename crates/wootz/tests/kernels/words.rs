@@ -76,11 +76,9 @@ fn products_of_bytes_with_every_size_symbolic() {
 }
 
 #[test]
-fn the_saturating_multiply_is_used_only_where_it_cannot_saturate() {
+fn weights_that_could_saturate_the_byte_multiply_keep_a_wider_one_at_hand() {
     let avx2 = every_target().into_iter().find(|target| target.name == "x86-64-v3").unwrap();
-    for (pair, tile) in
-        [([64, 64], "1_tamebytes"), ([-128, 127], "1_tamebytes"), ([65, 64], "1_halves"), ([-1, -128], "1_halves")]
-    {
+    for (pair, is_tame) in [([64, 64], true), ([-128, 127], true), ([65, 64], false), ([-1, -128], false)] {
         let mut b = Builder::default();
         let x = b.input("x", DType::U8, &fixed([7, 40])).unwrap();
         let w = b.constant(filled(
@@ -90,8 +88,34 @@ fn the_saturating_multiply_is_used_only_where_it_cannot_saturate() {
         ));
         let y = matmul(&mut b, x, w);
         let (graph, inputs) = (finish(b, y), vec![filled(DType::U8, &[7, 40], |_| 255)]);
-        assert_eq!(tiles(&graph, &avx2, &Options::default()), [tile]);
+        assert_eq!(tiles(&graph, &avx2, &Options::default()), ["1_halves", "1_tamebytes"][is_tame.into()..]);
         check_on(&every_target()[1..=4], &graph, &Options::default(), &[inputs], Tolerance::Each(0.0));
+    }
+}
+
+#[test]
+fn rare_large_activations_do_not_saturate() {
+    let random = &mut Random(7);
+    for [depth, columns] in [[64, 83], [801, 5]] {
+        let mut b = Builder::default();
+        let x = b.input("x", DType::U8, &fixed([150, depth as i64])).unwrap();
+        let w = b
+            .constant(filled(DType::I8, &[depth, columns], |at| [-128, 127, at as i128 % 256 - 128][at % columns % 3]));
+        let y = matmul(&mut b, x, w);
+        // From none, through a few and a run of rows in the middle, to so many that the rows are widened.
+        let mut image = |rarity: &dyn Fn(usize) -> usize| {
+            let code =
+                |at| if random.below(rarity(at)) == 0 { random.pick(&[129, 255]) } else { random.pick(&[0, 1, 128]) };
+            vec![Tensor::new(DType::U8, vec![150, depth], (0..150 * depth).map(code).collect::<Vec<u8>>()).unwrap()]
+        };
+        let runs = [
+            vec![filled(DType::U8, &[150, depth], |_| 128)],
+            image(&|_| 500),
+            image(&|_| 12),
+            image(&|at| if (40..44).contains(&(at / depth)) { 1 } else { 100 }),
+            image(&|at| if at / depth > 100 { 1 } else { 100 }),
+        ];
+        check_on(&every_target()[1..=4], &finish(b, y), &Options::default(), &runs, Tolerance::Each(0.0));
     }
 }
 
