@@ -54,6 +54,14 @@ pub fn prefetch_row<'f>(scope: &Scope<'f>, site: &Site, product: &Product, first
 pub fn finish_row<'f>(scope: &Scope<'f>, site: &Site, product: &Product, first: Value<'f>, sums: Value<'f>) {
     let (columns, width, lanes) = (site.stage.shape[product.column], strip_width(scope.target), scope.target.lanes);
     let is_full = columns.modulo(width) == Dim::ZERO;
+    let kind = product.words.map_or(Kind::F32, |words| words.dot(scope.target).sum_kind());
+    let is_dense = |element| matches!(scope.plan.address(element).stride(product.column), Some(Dim::ZERO | Dim::ONE));
+    let stores_bytes = scope.plan[site.stage.store.buffer].dtype.size() == 1;
+    if is_full && stores_bytes && site.stage.loads.iter().chain([&site.stage.store]).all(is_dense) {
+        // Several vectors are packed into bytes in fewer steps than each alone.
+        let (row, sums) = (scope.wide_lanes(first, width as usize, columns), sums.load(kind.times(width as usize)));
+        return scope.finish_elements(&[site.with(product.column, row.var)], Some(row), |_| Some(sums));
+    }
     let end = if is_full { first + width } else { (first + width).at_most(scope.value(columns)) };
     let work = site.stage.value.steps().iter().map(|(step, _)| step_cost(step)).sum();
     scope.for_vectors(
@@ -64,7 +72,6 @@ pub fn finish_row<'f>(scope: &Scope<'f>, site: &Site, product: &Product, first: 
         &|vectors, count| {
             let sum = |copy| sums.offset(vectors.first() - first, Kind::F32).offset((copy * lanes) as i64, Kind::F32);
             let sites = scope.unrolled(site, product.column, vectors, count);
-            let kind = product.words.map_or(Kind::F32, |words| words.dot(scope.target).sum_kind());
             scope.finish_elements(&sites, Some(vectors), |copy| Some(sum(copy).load(kind.times(lanes))));
         },
     );

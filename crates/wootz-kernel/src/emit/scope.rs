@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeSet, HashMap};
 
-use wootz_graph::{DType, Dim, Formula, Index, Scalar, Step, Unary};
+use wootz_graph::{Binary, DType, Dim, Formula, Index, Scalar, Step, StepId, Unary};
 
 use super::integers::Integers;
 use super::schedule::{is_zero_or_one, with_uniform_quotients};
@@ -158,6 +158,11 @@ impl<'f> Scope<'f> {
         (0..length).step_by(self.target.lanes).map(vector).collect()
     }
 
+    /// `count` positions from `first` as one vector, which LLVM splits and interleaves if it is too wide.
+    pub fn wide_lanes(&self, first: Value<'f>, count: usize, extent: Dim) -> Lanes<'f> {
+        Lanes { is_aligned: false, ..self.lanes(first, count, None, extent) }
+    }
+
     /// `count` positions from `first`, which is a multiple of the target's lanes.
     fn lanes(&self, first: Value<'f>, count: usize, mask: Option<Value<'f>>, extent: Dim) -> Lanes<'f> {
         let var = self.bind(first + self.f.pure(Inst::Iota, Kind::I64.times(count)), extent);
@@ -309,7 +314,7 @@ impl<'f> Scope<'f> {
                 values.push(value);
                 continue;
             }
-            let operand = |id: wootz_graph::StepId| (values[id.number()], formula.dtype(id));
+            let operand = |id: StepId| (values[id.number()], formula.dtype(id));
             values.push(match *step {
                 Step::Operand(_) => unreachable!("only an epilogue reads the core"),
                 Step::Read(ref read) => {
@@ -326,6 +331,13 @@ impl<'f> Scope<'f> {
                     math::flushing_exp(operand(a).0)
                 }
                 Step::Unary(op, a) => arithmetic::unary(op, operand(a).0, *dtype),
+                // The epilogue of a product of bytes is bound by its latency.
+                Step::Binary(Binary::Add, a, b)
+                    if (*dtype == DType::F32 && !self.plan.is_strict && site.stage.multiplies_bytes(self.plan))
+                        && let Some([x, y, addend]) = product_and_addend(formula, [a, b]) =>
+                {
+                    operand(x).0.mul_add(operand(y).0, operand(addend).0)
+                }
                 Step::Binary(op, a, b) => arithmetic::binary(op, operand(a).0, operand(b).0, operand(a).1),
                 Step::Select(test, a, b) => operand(test).0.select(operand(a).0, operand(b).0),
                 Step::Cast(a) => arithmetic::cast(operand(a).0, operand(a).1, *dtype),
@@ -346,6 +358,14 @@ impl<'f> Scope<'f> {
         let values: Vec<Value> = sites.iter().enumerate().map(value).collect();
         sites.iter().zip(values).for_each(|(site, value)| self.store(site, lanes, value));
     }
+}
+
+/// The factors of one of `terms` that is a product, and the other term.
+fn product_and_addend(formula: &Formula, [a, b]: [StepId; 2]) -> Option<[StepId; 3]> {
+    [(a, b), (b, a)].into_iter().find_map(|(term, addend)| match *formula.step(term) {
+        Step::Binary(Binary::Mul, x, y) => Some([x, y, addend]),
+        _ => None,
+    })
 }
 
 impl<'f> Lanes<'f> {

@@ -2,8 +2,8 @@
 
 use wootz_graph::{Binary, DType, Graph, Node, Op, Step};
 
-fn is_byte(node: &Node) -> bool {
-    matches!(node.ty.dtype, DType::I8 | DType::U8)
+pub(super) fn is_byte(dtype: DType) -> bool {
+    matches!(dtype, DType::I8 | DType::U8)
 }
 
 /// Whether each value of `graph` is bytes that the epilogue of a product or a window could compute from wider sums.
@@ -15,11 +15,11 @@ pub(super) fn requantised(graph: &Graph) -> Vec<bool> {
             Op::Map(_) | Op::View(_) => node.operands.iter().any(|operand| follows_sum[operand.number()]),
             _ => false,
         };
-        let makes_bytes = is_byte(node) && matches!(node.op, Op::Map(_));
+        let makes_bytes = is_byte(node.ty.dtype) && matches!(node.op, Op::Map(_));
         // Of bytes that are only recoded, the last form is the one to store.
         let recodes = makes_bytes && node.operands.len() == 1 && std::mem::take(&mut found[node.operands[0].number()]);
         found.push(recodes || (follows && makes_bytes));
-        follows_sum.push(follows && !is_byte(node));
+        follows_sum.push(follows && !is_byte(node.ty.dtype));
     }
     found
 }
@@ -34,7 +34,7 @@ pub(super) fn decodes(graph: &Graph, node: &Node) -> bool {
         matches!(step, Step::Operand(_) | Step::Const(_) | Step::Cast(_) | Step::Binary(Binary::Sub | Binary::Mul, ..))
     };
     node.ty.dtype == DType::F32
-        && is_byte(&graph[codes])
+        && is_byte(graph[codes].ty.dtype)
         && !matches!(graph[codes].op, Op::Constant(_))
         && formula.steps().len() <= 6
         && formula.steps().iter().all(is_plain)

@@ -12,6 +12,7 @@ mod direct;
 mod factor;
 mod filtering;
 mod fuse;
+mod gains;
 mod group;
 mod inline;
 mod layout;
@@ -67,8 +68,9 @@ fn make_block(graph: &Graph, target: &Target, options: &Options, is_nested: bool
     if !options.strict_math {
         factor::move_factors(&mut plan);
         plan.stages.iter_mut().for_each(factor::invert_divisors);
+        gains::fold(&mut plan);
     }
-    rounding::shorten(&mut plan);
+    plan.stages.iter_mut().for_each(rounding::shorten);
     layout::lay_out(&mut plan, options);
     if !options.strict_math && !options.small {
         winograd::choose(&mut plan);
@@ -388,6 +390,24 @@ fn rewritten(formula: &Formula, mut new: Formula, change: impl Fn(&mut Formula, 
     let result = ids[formula.result().number()];
     new.push(new.step(result).clone(), new.dtype(result));
     new
+}
+
+/// The formula of `result` alone, since each step counts towards a stage's cost.
+fn needed_steps(formula: &Formula, result: StepId) -> Formula {
+    let steps = &formula.steps()[..=result.number()];
+    let mut is_needed = vec![false; steps.len()];
+    is_needed[result.number()] = true;
+    for (number, (step, _)) in steps.iter().enumerate().rev() {
+        if is_needed[number] {
+            step.uses().into_iter().for_each(|id| is_needed[id.number()] = true);
+        }
+    }
+    let (mut pruned, mut ids) = (Formula::default(), Vec::<Option<StepId>>::new());
+    for ((step, dtype), is_needed) in steps.iter().zip(is_needed) {
+        let step = is_needed.then(|| step.renamed(|id| ids[id.number()].expect("a needed step needs it")));
+        ids.push(step.map(|step| pruned.push(step, *dtype)));
+    }
+    pruned
 }
 
 fn read_or_zero(load: usize, dtype: DType) -> Step {

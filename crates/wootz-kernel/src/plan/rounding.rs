@@ -5,61 +5,30 @@
 
 use wootz_graph::{Binary, DType, Formula, Scalar, Step, StepId, Unary};
 
-use super::{Core, Plan, Stage};
+use super::codes::is_byte;
+use super::{Core, Stage, needed_steps};
 
 /// Floats near this are one apart, and its low bits are zeros.
 const SHIFTER: f64 = 12_582_912.0;
 
-/// Rewrites the formulas of every stage.
-pub(super) fn shorten(plan: &mut Plan) {
-    let mut stages = std::mem::take(&mut plan.stages);
-    for stage in &mut stages {
-        let has_bytes = stage.contracted().iter().any(|(view, _)| is_byte(plan[view.buffer].dtype));
-        shorten_stage(stage, has_bytes && !plan.is_strict);
-    }
-    plan.stages = stages;
-}
-
-fn shorten_stage(stage: &mut Stage, may_invert: bool) {
-    shorten_formula(&mut stage.value, may_invert);
+/// Rewrites the formulas of `stage`.
+pub(super) fn shorten(stage: &mut Stage) {
+    shorten_formula(&mut stage.value);
     if let Core::Reduce(_, term) = &mut stage.core {
-        shorten_formula(term, false);
+        shorten_formula(term);
     }
 }
 
-fn is_byte(dtype: DType) -> bool {
-    matches!(dtype, DType::I8 | DType::U8)
-}
-
-/// With `may_invert`, a division by a literal scale becomes a product, as it is in ONNX's quantised products.
-fn shorten_formula(formula: &mut Formula, may_invert: bool) {
+fn shorten_formula(formula: &mut Formula) {
     if !formula.steps().iter().any(|&(_, dtype)| is_byte(dtype)) {
         return;
     }
-    let (mut writer, mut ids) = (Writer { new: Formula::default(), codes: vec![], may_invert }, Vec::<StepId>::new());
+    let (mut writer, mut ids) = (Writer { new: Formula::default(), codes: vec![] }, Vec::<StepId>::new());
     for (step, dtype) in formula.steps() {
         let step = step.renamed(|id| ids[id.number()]);
         ids.push(writer.shorter(&step, *dtype).unwrap_or_else(|| writer.new.push(step, *dtype)));
     }
     *formula = needed_steps(&writer.new, ids[formula.result().number()]);
-}
-
-/// The formula of `result` alone, since each step counts towards a stage's cost.
-fn needed_steps(formula: &Formula, result: StepId) -> Formula {
-    let steps = &formula.steps()[..=result.number()];
-    let mut is_needed = vec![false; steps.len()];
-    is_needed[result.number()] = true;
-    for (number, (step, _)) in steps.iter().enumerate().rev() {
-        if is_needed[number] {
-            step.uses().into_iter().for_each(|id| is_needed[id.number()] = true);
-        }
-    }
-    let (mut pruned, mut ids) = (Formula::default(), Vec::<Option<StepId>>::new());
-    for ((step, dtype), is_needed) in steps.iter().zip(is_needed) {
-        let step = is_needed.then(|| step.renamed(|id| ids[id.number()].expect("a needed step needs it")));
-        ids.push(step.map(|step| pruned.push(step, *dtype)));
-    }
-    pruned
 }
 
 /// A byte that the formula computes.
@@ -75,7 +44,6 @@ struct Code {
 struct Writer {
     new: Formula,
     codes: Vec<Code>,
-    may_invert: bool,
 }
 
 impl Writer {
@@ -109,7 +77,7 @@ impl Writer {
             Step::Binary(Binary::Add, rounded, zero) => (rounded, zero),
             _ => (sum, self.number(0.0)),
         };
-        let Step::Unary(Unary::Round, x) = *self.new.step(rounded) else { return None };
+        let Step::Unary(Unary::Round, mut x) = *self.new.step(rounded) else { return None };
         let zero_code = match *self.new.step(zero) {
             Step::Const(value) if value.cast(dtype).to_f64() == value.to_f64() => {
                 self.new.push(Step::Const(value.cast(dtype)), dtype)
@@ -117,7 +85,6 @@ impl Writer {
             Step::Cast(code) if self.new.dtype(code) == dtype => code,
             _ => return None,
         };
-        let mut x = self.without_division(x);
         let [low, high, none] = [Scalar::lowest(dtype).to_f64(), Scalar::highest(dtype).to_f64(), 0.0].map(|code| {
             let code = self.number(code);
             self.binary(Binary::Sub, code, zero)
@@ -139,15 +106,6 @@ impl Writer {
         }
         self.codes.push(Code { id, zero, shifted });
         Some(id)
-    }
-
-    fn without_division(&mut self, x: StepId) -> StepId {
-        let Step::Binary(Binary::Div, dividend, scale) = *self.new.step(x) else { return x };
-        let scale = self.literal(scale).filter(|scale| self.may_invert && (1e-30..1e30).contains(scale));
-        scale.map_or(x, |scale| {
-            let inverse = self.number(1.0 / scale);
-            self.binary(Binary::Mul, dividend, inverse)
-        })
     }
 
     fn literal(&self, id: StepId) -> Option<f64> {

@@ -37,7 +37,9 @@ pub fn sum_centred(b: &mut Builder, codes: ValueId, zero: ValueId, axis: usize) 
 
 /// `y - zero * sums`, in i32.
 pub fn corrected(b: &mut Builder, y: ValueId, zero: ValueId, sums: ValueId) -> Result<ValueId> {
-    b.map([y, zero, sums], |[y, zero, sum]| y - zero.cast(DType::I32) * sum)
+    // Apart, the product is made once for each row or column where it can be.
+    let offsets = b.map([zero, sums], |[zero, sum]| zero.cast(DType::I32) * sum)?;
+    b.map([y, offsets], |[y, offset]| y - offset)
 }
 
 /// The codes for `sums`, of which one counts `unit`.
