@@ -78,34 +78,45 @@ impl Writer {
             _ => (sum, self.number(0.0)),
         };
         let Step::Unary(Unary::Round, mut x) = *self.new.step(rounded) else { return None };
-        let zero_code = match *self.new.step(zero) {
-            Step::Const(value) if value.cast(dtype).to_f64() == value.to_f64() => {
-                self.new.push(Step::Const(value.cast(dtype)), dtype)
-            }
-            Step::Cast(code) if self.new.dtype(code) == dtype => code,
-            _ => return None,
+        let is_code = match *self.new.step(zero) {
+            Step::Const(value) => value.cast(dtype).to_f64() == value.to_f64(),
+            Step::Cast(code) => self.new.dtype(code) == dtype,
+            _ => false,
         };
-        let [low, high, none] = [Scalar::lowest(dtype).to_f64(), Scalar::highest(dtype).to_f64(), 0.0].map(|code| {
+        is_code.then_some(())?;
+        let [least, greatest] = [Scalar::lowest(dtype), Scalar::highest(dtype)];
+        // The quarter is rounded away. Without it LLVM takes two steps for a maximum with zero.
+        let [low, high, none] = [least.to_f64() - 0.25, greatest.to_f64(), 0.0].map(|code| {
             let code = self.number(code);
             self.binary(Binary::Sub, code, zero)
         });
-        // NaN has the code 0. Where that is the least, the first comparison sees to it.
+        // NaN has the code 0. Where that is the least, the comparison with `low` sees to it.
         if dtype.is_signed() {
-            let is_number = self.new.push(Step::Binary(Binary::Equal, x, x), DType::Bool);
-            x = self.new.push(Step::Select(is_number, x, none), DType::F32);
+            x = self.choose(Binary::Equal, [x, x], [x, none]);
         }
-        let is_above = self.new.push(Step::Binary(Binary::Less, low, x), DType::Bool);
-        let x = self.new.push(Step::Select(is_above, x, low), DType::F32);
-        let is_below = self.new.push(Step::Binary(Binary::Less, x, high), DType::Bool);
-        let (x, shifter) = (self.new.push(Step::Select(is_below, x, high), DType::F32), self.number(SHIFTER));
-        let shifted = self.binary(Binary::Add, x, shifter);
-        let bits = self.new.push(Step::Unary(Unary::Reinterpret(DType::I32), shifted), DType::I32);
-        let mut id = self.new.push(Step::Cast(bits), dtype);
-        if self.literal(zero) != Some(0.0) {
-            id = self.new.push(Step::Binary(Binary::Add, id, zero_code), dtype);
+        let x = self.choose(Binary::Less, [low, x], [x, low]);
+        let (capped, shifter) = (self.choose(Binary::Less, [x, high], [x, high]), self.number(SHIFTER));
+        let shifted = self.binary(Binary::Add, capped, shifter);
+
+        // The byte itself is capped as an integer, which the instructions that pack it do for nothing.
+        let [bits, origin] = [(Binary::Add, x, shifter), (Binary::Sub, shifter, zero)].map(|(op, a, b)| {
+            let float = self.binary(op, a, b);
+            self.new.push(Step::Unary(Unary::Reinterpret(DType::I32), float), DType::I32)
+        });
+        let mut code = self.new.push(Step::Binary(Binary::Sub, bits, origin), DType::I32);
+        for (op, limit) in [(Binary::Max, least), (Binary::Min, greatest)] {
+            let limit = self.new.push(Step::Const(limit.cast(DType::I32)), DType::I32);
+            code = self.new.push(Step::Binary(op, code, limit), DType::I32);
         }
+        let id = self.new.push(Step::Cast(code), dtype);
         self.codes.push(Code { id, zero, shifted });
         Some(id)
+    }
+
+    /// `chosen` where `test` holds of `a` and `b`, and otherwise `other`.
+    fn choose(&mut self, test: Binary, [a, b]: [StepId; 2], [chosen, other]: [StepId; 2]) -> StepId {
+        let holds = self.new.push(Step::Binary(test, a, b), DType::Bool);
+        self.new.push(Step::Select(holds, chosen, other), DType::F32)
     }
 
     fn literal(&self, id: StepId) -> Option<f64> {
