@@ -244,7 +244,8 @@ impl Fusion<'_> {
         }
         // A sum that cannot be the core is better stored as bytes than as it is.
         let requantises = self.is_requantised[value.number()];
-        if requantises && (host.requantises || !host.accepts_core) {
+        let has_room = || host.accepts_core && invert(at, &node.ty.shape, &self.graph[host.root].ty.shape).is_some();
+        if requantises && (host.requantises || !has_room()) {
             return false;
         }
         self.nests[nest].requantises |= requantises;

@@ -11,7 +11,7 @@ use wootz_graph::{Builder, DType, Dim, Op, Result, Tensor, ValueId};
 use super::quantize::Quantization;
 
 /// The most products of two differences of bytes whose sum is sure to fit an i32.
-const MAX_TERMS: i64 = i32::MAX as i64 / (255 * 255);
+pub const MAX_TERMS: i64 = i32::MAX as i64 / (255 * 255);
 /// How far behind a value its constants are sought.
 const MAX_DEPTH: usize = 6;
 

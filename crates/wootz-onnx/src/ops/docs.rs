@@ -4,6 +4,7 @@ use std::fmt::Write;
 
 use expect_test::expect_file;
 
+use super::coded::MAX_TERMS;
 use super::{NEWEST_OPSET, Operator, table};
 use crate::file::STANDARD_DOMAIN;
 use crate::function::{MAX_EXPANSION, MAX_NESTING};
@@ -64,6 +65,22 @@ image decoding and the `ai.onnx.ml` domain.
   then that run fails.
 - A sequence costs nothing at run time while its length and the positions used are known at compile time. Otherwise
   its items must have one rank. A loop appends to a sequence in place, unless it does so inside a branch.
+
+## Quantised models
+
+Products of bytes are summed exactly, with no saturation, in all three of ONNX's forms: QLinear operators, dynamic
+quantisation with MatMulInteger or ConvInteger, and QDQ, where layers are written in floats between DequantizeLinear and
+QuantizeLinear. Codes may be `i8` or `u8`, with any zero point.
+
+In QDQ form, a Conv, MatMul or Gemm multiplies bytes if all of these hold, and otherwise computes in f32:
+
+- Both operands are bytes that the same graph dequantises to f32, and the second is a weight. They may be reshaped or
+  transposed in between.
+- No scale or zero point changes along the sum. A convolution's input has one of each.
+- A sum has at most {MAX_TERMS} terms, so that it cannot overflow.
+
+Unless `--strict-math` is given, a scale that follows such a product is folded into the product's own. A number that is
+all but halfway between two codes may then take the other.
 
 ## Operators
 

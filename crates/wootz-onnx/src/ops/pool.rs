@@ -1,6 +1,6 @@
 //! Pooling. A read is guarded only where a window can leave the input.
 
-use wootz_graph::{Builder, Dim, Expr, Reduce, Result, ValueId, index};
+use wootz_graph::{Builder, DType, Dim, Expr, Reduce, Result, Scalar, ValueId, index};
 
 use super::coded::Coded;
 use super::common::{divide, is_inside, mean_along, shape_of_rank, widen};
@@ -70,8 +70,16 @@ pub fn average_pool(b: &mut Builder, node: &Node) -> Result<ValueId> {
 pub fn average_windows(b: &mut Builder, node: &Node, x: ValueId) -> Result<ValueId> {
     let window = read_window(b, node, x)?;
     let counts_pads = node.flag_or("count_include_pad", false)?;
-    let wide = widen(b, x)?;
-    let total = pool(b, wide, &window, Reduce::Sum)?;
+    let total = match node.codebook().find(b, x)? {
+        Some(coded) if let Some([scale, zero]) = coded.fixed_steps(b) => {
+            let (shape, padding) =
+                (window.output_shape(&b.shape(x)[..2]), Scalar::from_f64(b.dtype(coded.codes), zero));
+            let term = |at: &[Dim], tap: &[Dim]| window.read(coded.codes, at, tap, padding).cast(DType::F32) - zero;
+            let steps = b.indexed_reduce(&shape, Reduce::Sum, &window.kernel(), term)?;
+            b.map([steps], |[steps]| steps * scale)?
+        }
+        _ => widen(b, x).and_then(|wide| pool(b, wide, &window, Reduce::Sum))?,
+    };
     let is_uneven = if counts_pads { window.0.iter().any(|axis| axis.overhangs) } else { window.leaves_input() };
     let mean = if is_uneven {
         let dtype = b.dtype(total);

@@ -7,7 +7,7 @@ use wootz_graph::index::volume;
 use wootz_graph::{Builder, DType, Dim, Expr, Reduce, Result, Scalar, ValueId};
 
 use super::coded::{fits_i32, shifted_to};
-use super::common::{is_inside, per_channel, read_scalar};
+use super::common::{is_inside, per_channel, read_scalar, replaced};
 use super::conv::Filters;
 use super::quantize::{Quantization, along, is_zero, or_zero, single};
 use super::quantized_matmul::{byte_type, corrected, requantize, sum_centred, unit_of};
@@ -72,10 +72,7 @@ fn centred_sums(b: &mut Builder, node: &Node, [x, w]: [ValueId; 2], zeros: [Opti
         if is_depthwise { depthwise(b, x, [w, by_filter], &filters.window)? } else { filters.apply(b, x, w)? };
     let (shape, dtype) = (b.shape(y), b.dtype(y));
     if !is_depthwise && !is_zero(b, w_zero) {
-        let one = b.scalar(Scalar::from_i128(DType::I8, 1));
-        let ones = b.view(one, &[&[filters.groups], &w_shape[1..]].concat(), |_| Vec::new())?;
-        let per_group = std::mem::replace(&mut filters.outputs_per_group, Dim::ONE);
-        let sums = filters.apply(b, x, ones)?;
+        let (sums, per_group) = (window_sums(b, x, &filters)?, filters.outputs_per_group);
         let sums = b.view(sums, &shape, |at| [&[at[0], at[1].floor_div(per_group)], &at[2..]].concat())?;
         let by_channel = along(b, w_zero, &shape, 1)?;
         y = corrected(b, y, by_channel, sums)?;
@@ -88,6 +85,22 @@ fn centred_sums(b: &mut Builder, node: &Node, [x, w]: [ValueId; 2], zeros: [Opti
         y = b.map([y, offsets], |[y, offset]| y - offset)?;
     }
     Ok(y)
+}
+
+/// The i32 sum of the codes under each window, for each group. One axis at a time, it is a small part of the work.
+fn window_sums(b: &mut Builder, x: ValueId, filters: &Filters) -> Result<ValueId> {
+    let (mut shape, channels) = (replaced(&b.shape(x), 1, filters.groups), filters.inputs_per_group);
+    let mut sums = b.indexed_reduce(&shape, Reduce::Sum, &[channels], |at, channel| {
+        Expr::read(x, replaced(at, 1, at[1] * channels + channel[0])).cast(DType::I32)
+    })?;
+    for (axis, along) in (2..).zip(&filters.window.0) {
+        shape[axis] = along.count;
+        sums = b.indexed_reduce(&shape, Reduce::Sum, &[along.kernel], |at, tap| {
+            let index = replaced(at, axis, along.position(at[axis], tap[0]));
+            Expr::read_or(sums, index, Scalar::from_i128(DType::I32, 0))
+        })?;
+    }
+    Ok(sums)
 }
 
 /// `x` with the pads of `window` in it, as the code `zero`. The window then has none.

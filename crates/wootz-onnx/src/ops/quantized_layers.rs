@@ -2,6 +2,7 @@
 
 use wootz_graph::{Builder, Expr, Reduce, Result, ValueId};
 
+use super::coded::Coded;
 use super::common::{mean_along, shape_of_rank};
 use super::pool::average_windows;
 use super::quantize::Quantization;
@@ -10,7 +11,8 @@ use crate::node::Node;
 /// The numbers that input `position` stands for, given the scale and zero point that follow it.
 fn decoded(b: &mut Builder, node: &Node, position: usize) -> Result<ValueId> {
     let codes = node.input(position)?;
-    Quantization::per_tensor(b, node, position + 1, b.dtype(codes))?.decode(b, codes)
+    let quantization = Quantization::per_tensor(b, node, position + 1, b.dtype(codes))?;
+    node.codebook().decode(b, Coded { codes, quantization })
 }
 
 /// The codes for `y`, with the scale and zero point from input `position` on. They default to the type of input 0.

@@ -87,6 +87,8 @@ fn image_layers(net: &mut Network) -> String {
     let y = net.round(&y, 1.0 / 32.0, 131);
     let y = net.conv(&y, [20, 1, 3], 20, 1);
     let y = net.round(&y, 1.0 / 32.0, 120);
+    let y = net.node("AveragePool", &y, [ints("kernel_shape", &[3, 3]), ints("pads", &[1; 4])]);
+    let y = net.round(&y, 1.0 / 64.0, 120);
     let [main, shortcut] = [(y, [32, 10, 3], 2), (block, [32, 20, 1], 1)].map(|(x, sizes, groups)| {
         let y = net.conv(&x, sizes, groups, 1);
         net.round(&y, 1.0 / 16.0, 141)
