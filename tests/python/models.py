@@ -53,6 +53,15 @@ def sum_and_product():
     return net.finish(net.Add(left, right, output="sum"), net.Mul(left, right, output="product"))
 
 
+def attention_step():
+    """Four queries of one token attend to a cache with two heads, which serves as both keys and values."""
+    net = Net()
+    past, new = net.input("past", [1, 2, "length", 8]), net.input("new", [1, 2, "added", 8])
+    present = net.Concat(past, new, axis=2, output="present")
+    scores = net.MatMul(net.input("queries", [1, 2, 2, 8]), net.Transpose(present, perm=[0, 1, 3, 2]))
+    return net.finish(net.MatMul(net.Softmax(scores), present, output="y"), present)
+
+
 def identity(dtype, shape):
     net = Net()
     return net.finish(net.Identity(net.input("x", shape, dtype), output="y"))

@@ -32,6 +32,11 @@ def test_a_c_host(tmp_path, sum_and_product, look_up, library):
     run(*VALGRIND, host, sum_and_product, look_up, tmp_path / "scratch")
 
 
+def test_a_cache_from_c(tmp_path, compiled):
+    host = build(ROOT / "tests/c/cache.c", tmp_path, "libwootz.so")
+    run(*VALGRIND, host, compiled(models.attention_step(), "--target", "x86-64"))
+
+
 def test_the_documented_example(tmp_path, sum_and_product):
     (source,) = re.findall(r"```c\n(.*?)```", (ROOT / "docs/executions.md").read_text(), re.DOTALL)
     (tmp_path / "main.c").write_text(source)

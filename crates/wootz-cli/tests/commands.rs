@@ -282,6 +282,18 @@ fn inspect_gives_both_signatures() {
 }
 
 #[test]
+fn inspect_shows_which_input_a_cache_extends() {
+    let desk = Desk::new();
+    let model = Model::new(17).input("new", DType::F32, "2, 1").input("past", DType::F32, "2, n");
+    let model = model.node("Concat", "past, new", "present", [wootz_onnx::testing::int("axis", 1)]);
+    model.output("present").save(&desk.path("cache.onnx"));
+    desk.done("compile cache.onnx -o cache.so");
+    assert!(desk.done("inspect cache.so").contains("present: f32[2, n + 1], may extend past in place along axis 1\n"));
+    let output = &desk.json("inspect cache.so --json")["outputs"][0];
+    assert_eq!((&output["aliases"], &output["cache_axis"]), (&json!(["past"]), &json!(1)));
+}
+
+#[test]
 fn names_cannot_steer_the_terminal() {
     let desk = Desk::new();
     Model::new(17).input("\x1b[2J", DType::F32, "2").output("\x1b[2J").save(&desk.path("odd.onnx"));

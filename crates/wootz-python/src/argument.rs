@@ -3,11 +3,12 @@
 //! Elements are never copied, so a run sees what the value holds then. What the runtime cannot see in a pointer, its
 //! element type and whether it may be written, is checked here.
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
 
 use numpy::{PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::{
     exceptions::{PyTypeError, PyValueError},
+    intern,
     prelude::*,
     types::PyMemoryView,
 };
@@ -23,15 +24,15 @@ use crate::{
 };
 
 /// What a value is bound to.
-pub struct Operand {
+pub struct Operand<'a> {
     /// As messages name it.
-    pub name: String,
+    pub name: fmt::Arguments<'a>,
     /// `None` for the workspace, which takes any memory without gaps.
     pub dtype: Option<DType>,
     pub is_written: bool,
 }
 
-impl Operand {
+impl Operand<'_> {
     fn refuse(&self, status: Status, why: impl Display) -> PyErr {
         status::refuse(status, format_args!("{}: {why}", self.name))
     }
@@ -78,7 +79,7 @@ impl Offered {
             return Err(operand.refuse(Status::MISALIGNED, "the array is not aligned to its elements"));
         }
         let is_scalar = arrays::is_scalar(&value);
-        let located = |error| errors::located(value.py(), error, &operand.name);
+        let located = |error| errors::located(value.py(), error, &operand.name.to_string());
         let mut borrowed = Borrowed::for_reading(value.clone()).map_err(located)?;
         borrowed.is_read_only |= is_scalar;
         Self::from_tensor(borrowed, !is_tensor, layout, operand)
@@ -170,7 +171,7 @@ fn extent(count: usize, shape: &[usize], strides: Option<&[isize]>, element: usi
 fn pool_under(array: &Bound<'_, PyAny>) -> Option<runtime::Memory> {
     let mut base = array.clone();
     while base.is_exact_instance_of::<PyUntypedArray>() {
-        base = base.getattr("base").ok()?;
+        base = base.getattr(intern!(array.py(), "base")).ok()?;
     }
     base.cast::<Memory>().ok().map(|pool| pool.get().0.clone())
 }

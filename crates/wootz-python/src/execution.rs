@@ -73,27 +73,26 @@ impl Execution {
     fn bind(&self, is_output: bool, key: Key<'_>, value: &Bound<'_, PyAny>, layout: Layout) -> PyResult<()> {
         let mut state = self.state()?;
         let idle = state.idle()?;
-        let bind = |idle: &mut Idle, argument: Argument<'static, '_>| {
+        let bind = |idle: &mut Idle, key: Key<'_>, argument: Argument<'static, '_>| {
             let outcome = if is_output { idle.bind_output(key, argument) } else { idle.bind_input(key, argument) };
             outcome.map_err(status::exception)
         };
-        let (noun, first, infos): (_, _, Vec<_>) = match is_output {
-            false => ("input", 0, idle.inputs().collect()),
-            true => ("output", idle.inputs().len(), idle.outputs().collect()),
+        let is_it = |&(position, info): &(usize, &runtime::TensorInfo)| match key {
+            Key::Name(name) => info.name == name,
+            Key::Index(index) => index == position,
         };
-        let position = match key {
-            Key::Name(name) => infos.iter().position(|info| info.name == name),
-            Key::Index(index) => (index < infos.len()).then_some(index),
+        let (noun, first, found) = match is_output {
+            false => ("input", 0, idle.inputs().enumerate().find(is_it)),
+            true => ("output", idle.inputs().len(), idle.outputs().enumerate().find(is_it)),
         };
-        let Some(position) = position else {
-            return bind(idle, Argument::no_value()); // The runtime refuses it, and lists the names that there are.
+        let Some((position, info)) = found else {
+            return bind(idle, key, Argument::no_value()); // The runtime refuses it, and lists the names that there are.
         };
-        let info = infos[position];
-        let operand =
-            Operand { name: format!("{noun} {:?}", info.name), dtype: Some(info.dtype), is_written: is_output };
-        let offered = Offered::new(value, layout, &operand)?;
+        let (dtype, is_written) = (Some(info.dtype), is_output);
+        let offered =
+            Offered::new(value, layout, &Operand { name: format_args!("{noun} {:?}", info.name), dtype, is_written })?;
         // SAFETY: the owner is kept until the binding is replaced.
-        bind(idle, unsafe { offered.argument() })?;
+        bind(idle, Key::Index(position), unsafe { offered.argument() })?;
         state.owners[first + position] = offered.owner;
         Ok(())
     }
@@ -193,7 +192,7 @@ impl Execution {
     /// Supplies the memory for intermediates, aligned to 64 bytes. None restores the library's own.
     #[pyo3(signature = (value, *, offset=0, length=0))]
     fn set_workspace(&self, value: &Bound<'_, PyAny>, offset: u64, length: u64) -> PyResult<()> {
-        let operand = Operand { name: "the workspace".into(), dtype: None, is_written: true };
+        let operand = Operand { name: format_args!("the workspace"), dtype: None, is_written: true };
         let offered = Offered::new(value, Layout { offset, length, ..Layout::default() }, &operand)?;
         let mut state = self.state()?;
         // SAFETY: the owner is kept until the binding is replaced.

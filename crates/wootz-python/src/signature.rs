@@ -22,6 +22,9 @@ pub struct TensorInfo {
     /// Whether this is an input that the model can do without.
     #[pyo3(get)]
     is_optional: bool,
+    /// For an output that is a cache: the name of its past, and the axis along which it can grow in place.
+    #[pyo3(get)]
+    cache: Option<(String, usize)>,
 }
 
 impl TensorInfo {
@@ -34,7 +37,9 @@ impl TensorInfo {
         let describe = |info: &wootz::TensorInfo| {
             let shape = PyTuple::new(py, info.shape.iter().map(dimension).collect::<PyResult<Vec<_>>>()?)?;
             let (has_default, is_optional) = (info.default.is_some(), info.optional);
-            Ok(Self { name: info.name.clone(), dtype: info.dtype, shape: shape.unbind(), has_default, is_optional })
+            let cache = info.aliases.first().map(|&past| descriptor.inputs[past].name.clone()).zip(info.cache_axis);
+            let (name, shape) = (info.name.clone(), shape.unbind());
+            Ok(Self { name, dtype: info.dtype, shape, has_default, is_optional, cache })
         };
         tensors.iter().filter(|info| !info.presence).map(describe).collect()
     }

@@ -1,29 +1,34 @@
 //! The template for a product of a few rows with a long operand, such as a decoding step's keys or values.
 //!
-//! The operand comes from memory once and in order, a little ahead of its use. Each of its vectors meets up to
-//! four rows in registers, and any further rows find it in the first-level cache.
+//! The operand is cut into a few *streams*, which are read side by side, each once and strictly in order. The
+//! processor's prefetcher then fetches them at twice the rate of one stream, and prefetch instructions only slow it.
+//! Each vector meets several rows in registers, and any further rows find it in the first-level cache.
 
 use wootz_graph::Dim;
 use wootz_graph::index::{unflatten, volume};
 
-use super::scope::{LINE, Lanes, Scope};
+use super::scope::{Lanes, Scope};
 use super::transpose::fold_lines;
 use super::{Share, Site};
-use crate::loops::{Cache, Cell, Kind, Value};
-use crate::plan::{Element, Streamed, typical};
+use crate::loops::{Cell, Kind, Value};
+use crate::plan::{Element, Streamed};
 
-const MAX_TILE_ROWS: i64 = 4;
-/// Columns in an item, when the terms lie side by side and when the columns do.
-const ITEM_COLUMNS: [i64; 2] = [64, 256];
-/// How many elements of the operand are on their way from memory.
-const AHEAD: i64 = 1024;
+const STREAMS: i64 = 4;
+/// An item's columns in each stream, when the terms lie side by side.
+const STREAM_COLUMNS: i64 = 16;
+/// An item's columns, when they lie side by side.
+const DENSE_COLUMNS: i64 = 1024;
 
-/// Writes the stage, and returns its number of items.
+/// Writes the stage, and returns its number of items. Consecutive ones continue the same streams.
 pub fn emit<'f>(scope: &Scope<'f>, site: &Site, share: Share<'f>, product: &Streamed) -> Dim {
     let (Share::Items(begin, end), stage) = (share, site.stage) else { unreachable!("it shares no loops") };
-    let (columns, width) = (stage.shape[product.column], ITEM_COLUMNS[usize::from(product.pieces.is_some())]);
+    let (columns, lanes) = (stage.shape[product.column], scope.target.lanes as i64);
+    let (length, width) = match product.pieces {
+        None => (columns.ceil_div(STREAMS * lanes) * lanes, STREAM_COLUMNS),
+        Some(_) => (columns, DENSE_COLUMNS),
+    };
     let matrices = product.batch.iter().map(|&(var, sharers)| stage.shape[var].floor_div(sharers));
-    let extents: Vec<Dim> = matrices.chain([product.pieces.unwrap_or(Dim::ONE), columns.ceil_div(width)]).collect();
+    let extents: Vec<Dim> = matrices.chain([product.pieces.unwrap_or(Dim::ONE), length.ceil_div(width)]).collect();
     scope.f.for_range(begin, end, |item| {
         let positions = unflatten(scope.bind(item, volume(&extents)), &extents);
         let bound = |(&position, &extent): (&Dim, &Dim)| scope.bind(scope.value(position), extent);
@@ -32,9 +37,9 @@ pub fn emit<'f>(scope: &Scope<'f>, site: &Site, share: Share<'f>, product: &Stre
         product.batch.iter().zip(&positions).for_each(|(&(var, sharers), &at)| site.at[var] = at * sharers);
         let &[.., piece, block] = &positions[..] else { unreachable!("they were added") };
         let first = scope.value(block) * width;
-        let span = [first, (first + width).at_most(scope.value(columns))];
+        let span = [first, (first + width).at_most(scope.value(length))];
         match product.pieces {
-            None => Matrix::new(scope, site, product).dot_products(span),
+            None => Matrix::new(scope, site, product).dot_products(span, scope.value(length)),
             Some(pieces) => {
                 site.at.push(piece);
                 Matrix::new(scope, site, product).weighted_sums(span, piece, pieces);
@@ -55,22 +60,22 @@ struct Matrix<'s, 'f> {
     term: usize,
     /// The variables that number the rows, and how far each moves. The fixed ones are last.
     rows: Vec<(usize, Dim)>,
-    /// The rows, and the vectors for each, that are summed side by side.
+    /// The rows in a tile.
     height: i64,
-    breadth: usize,
 }
 
 impl<'s, 'f> Matrix<'s, 'f> {
     fn new(scope: &'s Scope<'f>, site: Site<'s>, product: &Streamed) -> Self {
-        let (stage, target) = (site.stage, scope.target);
+        let stage = site.stage;
         let sharers = product.batch.iter().map(|&(var, sharers)| (var, Dim::fixed(sharers)));
         let mut rows: Vec<_> = product.rows.iter().map(|&var| (var, stage.shape[var])).chain(sharers).collect();
         rows.sort_by_key(|(_, extent)| extent.as_fixed().is_some());
-        let fixed = rows.iter().filter_map(|(_, extent)| extent.as_fixed()).product::<i64>().max(1) as u64;
-        let height = fixed.div_ceil(fixed.div_ceil(MAX_TILE_ROWS as u64)) as i64;
-        let breadth = (1 << ((target.registers() - height - 1) / height).ilog2()).min(target.lanes);
+        let fixed = rows.iter().filter_map(|(_, extent)| extent.as_fixed()).fold(1, i64::saturating_mul).max(1) as u64;
+        // A row takes a register for each stream, and one more.
+        let most = ((scope.target.registers() - 1) / (STREAMS + 1)) as u64;
+        let height = fixed.div_ceil(fixed.div_ceil(most)) as i64;
         let [lhs, rhs] = product.operands.map(|load| &stage.loads[load]);
-        Matrix { scope, site, lhs, rhs, column: product.column, term: stage.shape.len(), rows, height, breadth }
+        Matrix { scope, site, lhs, rhs, column: product.column, term: stage.shape.len(), rows, height }
     }
 
     /// Runs `body` on the sites of each tile's rows. The last tile may repeat the last row.
@@ -90,109 +95,98 @@ impl<'s, 'f> Matrix<'s, 'f> {
         });
     }
 
-    /// How many steps along the operand's outer axis to fetch ahead, if its `inner` one is read in vectors.
-    fn lead(&self, inner: usize) -> i64 {
-        (AHEAD / typical(self.site.stage.var_extents()[inner]).max(1)).max(self.scope.target.lanes as i64)
-    }
-
-    /// Adds the product of each of `left` with vector `number` of the right operand to its total.
-    fn add(&self, totals: &[Vec<Cell<'f>>], left: &[Value<'f>], number: usize, site: &Site, lanes: Lanes<'f>) {
-        let right = self.scope.load(self.rhs, &site.at, Some(lanes), None).spread(lanes.count);
-        for (totals, &left) in totals.iter().zip(left) {
-            let (old, new) = (totals[number].get(), left.mul_add(right, totals[number].get()));
-            totals[number].set(lanes.mask.map_or(new, |mask| mask.select(new, old)));
+    /// Lanes beyond the axis's end are zero.
+    fn load(&self, element: &Element, site: &Site, lanes: Lanes<'f>) -> Value<'f> {
+        let value = self.scope.load(element, &site.at, Some(lanes), None);
+        match lanes.mask.filter(|_| value.lanes() == 1) {
+            Some(mask) => mask.select(value, 0.0),
+            None => value.spread(lanes.count),
         }
     }
 
-    fn prefetch(&self, site: &Site) {
-        self.scope.pointer(self.rhs, &site.at).prefetch(Cache::L2);
-    }
-
-    /// Computes the columns `start..end`, each of which has its terms side by side.
-    fn dot_products(&self, [start, end]: [Value<'f>; 2]) {
+    /// Computes `start..end` of each stream of `length` columns, each of which has its terms side by side.
+    fn dot_products(&self, [start, end]: [Value<'f>; 2], length: Value<'f>) {
         let (scope, f, stage) = (self.scope, self.scope.f, self.site.stage);
-        let (lanes, columns, terms) = (scope.target.lanes, stage.shape[self.column], stage.extents[0]);
-        let (zero, lead) = (f.bits(Kind::F32.times(lanes), 0), self.lead(self.term));
-        // For each row, and each column of a vector of results: the sums in each lane, which are joined together.
-        let room = f.stack(zero.ty(), self.height as usize * lanes);
-        let line =
-            |row: usize, column: Value<'f>| room.offset((column + (row * lanes) as i64) * lanes as i64, Kind::F32);
-        let partial_sums = |rows: &[Site], first: Value<'f>, offset: Value<'f>, is_full: bool| {
-            let column = |number: usize| match first + offset + number as i64 {
-                _ if is_full => scope.bind(first + offset, columns) + number as i64,
-                column => scope.bind(column.at_most(scope.value(columns - 1)), columns),
-            };
-            let sites: Vec<Site> =
-                (0..self.breadth).map(|number| self.site.with(self.column, column(number))).collect();
-            let totals: Vec<Vec<Cell>> = rows.iter().map(|_| sites.iter().map(|_| f.cell(zero)).collect()).collect();
-            scope.for_vectors(terms, f.int(0), scope.value(terms), LINE as usize / 4 / lanes, &|vectors, count| {
-                for site in &sites {
-                    let at = scope.bind(vectors.first(), terms);
-                    self.prefetch(&site.with(self.term, at).with(self.column, site.at[self.column] + lead));
-                }
-                for at in (0..count).map(|copy| vectors.var + (copy * lanes) as i64) {
-                    let left = |row: &Site| scope.load(self.lhs, &row.with(self.term, at).at, Some(vectors), None);
-                    let left: Vec<Value> = rows.iter().map(left).collect();
-                    for (number, site) in sites.iter().enumerate() {
-                        self.add(&totals, &left, number, &site.with(self.term, at), vectors);
+        let (lanes, columns, terms) = (scope.target.lanes as i64, stage.shape[self.column], stage.extents[0]);
+        let zero = f.bits(Kind::F32.times(lanes as usize), 0);
+        // For each row and stream, and each of a vector of columns: the sums in each lane, which are joined together.
+        let room = f.stack(zero.ty(), (self.height * STREAMS * lanes) as usize);
+        let line = |row: usize, stream: Value<'f>, column: Value<'f>| {
+            room.offset(((stream + row as i64 * STREAMS) * lanes + column) * lanes, Kind::F32)
+        };
+        let sum_lanes = |rows: &[Site], first: Value<'f>, number: Value<'f>| {
+            let column = |stream: i64| (length * stream + first + number).at_most(scope.value(columns - 1));
+            let site = |stream: i64| self.site.with(self.column, scope.bind(column(stream), columns));
+            let streams: Vec<Site> = (0..STREAMS).map(site).collect();
+            let totals: Vec<Vec<Cell>> = streams.iter().map(|_| rows.iter().map(|_| f.cell(zero)).collect()).collect();
+            scope.for_vectors(terms, f.int(0), scope.value(terms), 2, &|vectors, count| {
+                for at in (0..count as i64).map(|copy| vectors.var + copy * lanes) {
+                    let left: Vec<_> = rows.iter().map(|row| self.load(self.lhs, &row.with(self.term, at), vectors)).collect();
+                    for (stream, totals) in streams.iter().zip(&totals) {
+                        let right = self.load(self.rhs, &stream.with(self.term, at), vectors);
+                        left.iter().zip(totals).for_each(|(left, total)| total.set(left.mul_add(right, total.get())));
                     }
                 }
             });
-            for (row, totals) in totals.iter().enumerate() {
-                totals.iter().zip(0..).for_each(|(total, number)| line(row, offset + number).store(total.get()));
+            for (totals, stream) in totals.iter().zip(0..) {
+                totals.iter().enumerate().for_each(|(row, total)| line(row, f.int(stream), number).store(total.get()));
             }
         };
-        scope.for_vectors(columns, start, end, 1, &|vectors, _| {
-            self.for_tiles(|rows| {
-                f.for_step(0, lanes as i64, self.breadth as i64, |offset| {
-                    partial_sums(rows, vectors.first(), offset, vectors.mask.is_none());
-                });
+        let finish = |rows: &[Site], first: Value<'f>, stream: Value<'f>| {
+            scope.for_vectors(columns, first, (first + lanes).at_most(scope.value(columns)), 1, &|vectors, _| {
                 let sites: Vec<Site> = rows.iter().map(|row| row.with(self.column, vectors.var)).collect();
                 scope.finish_elements(&sites, Some(vectors), |row| {
-                    let lines: Vec<_> =
-                        (0..lanes as i64).map(|number| line(row, f.int(number)).load(zero.ty())).collect();
+                    let lines: Vec<_> = (0..lanes).map(|number| line(row, stream, f.int(number)).load(zero.ty())).collect();
                     Some(fold_lines(&lines, &|a, b| a + b))
                 });
             });
-        });
-    }
-
-    /// Sums one of the `pieces` of the terms for the columns `start..end`, which lie side by side.
-    fn weighted_sums(&self, [start, end]: [Value<'f>; 2], piece: Dim, pieces: Dim) {
-        let (scope, f, stage) = (self.scope, self.scope.f, self.site.stage);
-        let (lanes, columns, terms) = (scope.target.lanes, stage.shape[self.column], stage.extents[0]);
-        let length = terms.ceil_div(pieces);
-        let (first, last) = (scope.value(piece * length), scope.value((piece * length + length).min(terms)));
-        let breadth = self.breadth.min(1 << (typical(columns) as usize / lanes).max(1).ilog2());
-        let lead = self.lead(self.column);
-        // The terms are taken a few at a time, so that all their columns are used while they are in the cache.
-        f.for_step(first, last, lead, |run| {
+        };
+        f.for_step(start, end, lanes, |first| {
             self.for_tiles(|rows| {
-                scope.for_vectors(columns, start, end, breadth, &|vectors, count| {
-                    let sums: Vec<Vec<Site>> =
-                        rows.iter().map(|row| scope.unrolled(row, self.column, vectors, count)).collect();
-                    let so_far = |site: &Site| {
-                        let sum = scope.load(&stage.store, &site.at, Some(vectors), None).spread(lanes);
-                        f.cell(run.equal(first).select(sum.constant(0), sum))
-                    };
-                    let totals: Vec<Vec<Cell>> = sums.iter().map(|row| row.iter().map(so_far).collect()).collect();
-                    f.for_range(run, (run + lead).at_most(last), |term| {
-                        let at = scope.bind(term, terms);
-                        let left = |row: &Site| scope.load(self.lhs, &row.with(self.term, at).at, None, None);
-                        let left: Vec<Value> = rows.iter().map(left).collect();
-                        let (site, column) = (self.site.with(self.term, at), scope.bind(vectors.first(), columns));
-                        for skip in (0..(count * lanes) as i64).step_by(LINE as usize / 4) {
-                            self.prefetch(&site.with(self.term, at + lead).with(self.column, column + skip));
-                        }
-                        for (number, site) in scope.unrolled(&site, self.column, vectors, count).iter().enumerate() {
-                            self.add(&totals, &left, number, site, vectors);
-                        }
-                    });
-                    for (site, total) in sums.iter().flatten().zip(totals.iter().flatten()) {
-                        scope.store(site, Some(vectors), total.get());
-                    }
+                f.for_range(0, lanes, |number| sum_lanes(rows, first, number));
+                f.for_range(0, STREAMS, |stream| {
+                    let first = length * stream + first;
+                    f.if_then(first.less(scope.value(columns)), || finish(rows, first, stream));
                 });
             });
         });
+    }
+
+    /// Sums one of the `pieces` of each stream of terms, for the columns `start..end`, which lie side by side.
+    fn weighted_sums(&self, [start, end]: [Value<'f>; 2], piece: Dim, pieces: Dim) {
+        let (scope, f, stage) = (self.scope, self.scope.f, self.site.stage);
+        let (columns, terms) = (stage.shape[self.column], stage.extents[0]);
+        let for_columns = |rows: &[Site], sums: &dyn Fn(&[Site], Lanes<'f>) -> Vec<Value<'f>>| {
+            scope.for_vectors(columns, start, end, 1, &|vectors, _| {
+                let sites: Vec<Site> = rows.iter().map(|row| row.with(self.column, vectors.var)).collect();
+                sites.iter().zip(sums(&sites, vectors)).for_each(|(site, sum)| scope.store(site, Some(vectors), sum));
+            });
+        };
+        // The sums stay in memory, since a pass for each few of them would break up the streams.
+        let add = |terms: &[Dim]| {
+            self.for_tiles(|rows| {
+                let weight = |row: &Site, at: Dim| scope.load(self.lhs, &row.with(self.term, at).at, None, None);
+                let weights: Vec<Vec<_>> = terms.iter().map(|&at| rows.iter().map(|row| weight(row, at)).collect()).collect();
+                for_columns(rows, &|sites, vectors| {
+                    let mut sums: Vec<_> = sites.iter().map(|site| self.load(&stage.store, site, vectors)).collect();
+                    for (&at, weights) in terms.iter().zip(&weights) {
+                        let right = self.load(self.rhs, &self.site.with(self.column, vectors.var).with(self.term, at), vectors);
+                        sums.iter_mut().zip(weights).for_each(|(sum, weight)| *sum = weight.mul_add(right, *sum));
+                    }
+                    sums
+                });
+            });
+        };
+        self.for_tiles(|rows| for_columns(rows, &|sites, _| vec![f.bits(Kind::F32.times(1), 0); sites.len()]));
+
+        // One stream fewer leaves registers to spare, and is as quick.
+        let streams = STREAMS - 1;
+        let length = terms.floor_div(streams);
+        let each = length.ceil_div(pieces);
+        f.for_range(scope.value(piece * each), scope.value((piece * each + each).min(length)), |first| {
+            add(&(0..streams).map(|stream| scope.bind(first + scope.value(length * stream), terms)).collect::<Vec<_>>());
+        });
+        let rest = scope.value(piece + 1).equal(scope.value(pieces)).select(scope.value(length * streams), scope.value(terms));
+        f.for_range(rest, scope.value(terms), |term| add(&[scope.bind(term, terms)]));
     }
 }

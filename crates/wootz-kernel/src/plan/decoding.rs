@@ -24,7 +24,7 @@ pub struct Streamed {
     pub batch: Vec<(usize, i64)>,
     pub rows: Vec<usize>,
     pub column: usize,
-    /// Present if the columns lie side by side, and not the terms. The terms are then cut into this many equal pieces,
+    /// Present if the columns lie side by side, and not the terms. The terms are then dealt into this many pieces,
     /// whose sums are stored apart: the store has one more variable, for the piece.
     pub pieces: Option<Dim>,
 }

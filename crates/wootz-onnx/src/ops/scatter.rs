@@ -135,6 +135,7 @@ pub fn into_cache(b: &mut Builder, node: &Node) -> Result<ValueId> {
         let step = step.less(0.0).select(&step + room, &step);
         let own: Vec<Position> = at.iter().copied().map(Position::Dim).collect();
         let new = Expr::read_or(update, replaced(&own, axis, step.clone().into()), zero);
-        step.less(length).select(new, Expr::read(cache, at.to_vec()))
+        // With the old element first, the cache can be updated in place.
+        Expr::from(length).less_or_equal(step).select(Expr::read(cache, at.to_vec()), new)
     })
 }

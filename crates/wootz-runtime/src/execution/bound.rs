@@ -7,6 +7,7 @@ use super::argument::{Argument, Source};
 use crate::{Access, DType, Descriptor, Dimension, Error, Memory, Status, TensorInfo, memory::claims::Extent};
 use std::{
     fmt::{self, Display},
+    ops::Range,
     ptr,
 };
 use wootz_abi::ALIGNMENT;
@@ -99,6 +100,9 @@ pub(crate) struct Bound {
     strides: Vec<isize>,
     /// Bytes from the location to the element whose indices are all 0.
     pub(super) first: u64,
+    /// The addresses of the bytes, and their place in a pool's file. Every later binding is held against them.
+    pub(super) addresses: Range<u64>,
+    extent: Option<Extent>,
     /// Whether it was bound after the last run.
     pub(super) is_fresh: bool,
 }
@@ -107,7 +111,8 @@ impl Bound {
     /// With room for `rank` dimensions, binding allocates nothing.
     pub(super) fn unbound(role: Role, index: usize, rank: usize) -> Self {
         let (location, shape, strides) = (Location::Unbound, Vec::with_capacity(rank), Vec::with_capacity(rank));
-        Self { location, length: 0, role, index, has_shape: false, shape, strides, first: 0, is_fresh: false }
+        let (addresses, extent, has_shape, is_fresh) = (0..0, None, false, false);
+        Self { location, length: 0, role, index, has_shape, shape, strides, first: 0, addresses, extent, is_fresh }
     }
 
     /// The dimensions. There are none for an absent input, or an output that takes whatever shape fits.
@@ -134,12 +139,12 @@ impl Bound {
     }
 
     pub(super) fn extent(&self) -> Option<Extent> {
-        let Location::Region(pool, offset) = &self.location else { return None };
-        Some(pool.extent(*offset, self.length, self.role != Role::Input))
+        self.extent
     }
 
     pub(super) fn unbind(&mut self) {
         (self.location, self.length, self.has_shape, self.first) = (Location::Unbound, 0, false, 0);
+        (self.addresses, self.extent) = (0..0, None);
         self.shape.clear();
         self.strides.clear();
     }
@@ -174,6 +179,10 @@ impl Bound {
             return Err(operand.refuse(Status::WRONG_LENGTH, why));
         }
         self.location = if self.length == 0 { Location::Empty } else { location };
+        self.addresses = self.start().addr() as u64..self.start().addr() as u64 + self.length;
+        if let Location::Region(pool, offset) = &self.location {
+            self.extent = Some(pool.extent(*offset, self.length, self.role != Role::Input));
+        }
         let alignment = if operand.role == Role::Workspace { ALIGNMENT } else { operand.dtype().size() };
         match self.start().addr() % alignment {
             0 => Ok(()),

@@ -96,11 +96,12 @@ impl Request {
         let mut candidate = mem::replace(&mut self.candidate, Bound::unbound(role, index, 0));
         let operand = Operand { role, descriptor: self.descriptor(), index };
         let outcome = candidate.fill(operand, argument, self.allows_padding).and_then(|()| {
-            let mut others = self.all().filter(|other| (other.role, other.index) != (role, index));
+            let others = self.all().filter(|other| (other.role, other.index) != (role, index));
             // What the last run left may be about to change size too, so only the next run holds it against this.
             let fresh = others.clone().filter(|other| other.is_fresh);
             check_symbols(operand.descriptor, &candidate, fresh.chain([&candidate]))?;
-            others.try_for_each(|other| check_apart(operand.descriptor, &candidate, other))
+            let mut near = others.filter(|other| meet(&candidate, other));
+            near.try_for_each(|other| check_alias(operand.descriptor, &candidate, other))
         });
         if outcome.is_ok() {
             mem::swap(self.slot(role, position), &mut candidate);
@@ -178,22 +179,29 @@ fn check_symbols<'a>(
     Ok(())
 }
 
-fn check_apart(descriptor: &Descriptor, new: &Bound, old: &Bound) -> Result<(), Error> {
+fn share_addresses(a: &Bound, b: &Bound) -> bool {
+    a.addresses.start.max(b.addresses.start) < a.addresses.end.min(b.addresses.end)
+}
+
+/// Whether two arguments overlap. A decoding step asks this of thousands of pairs.
+#[inline]
+fn meet(a: &Bound, b: &Bound) -> bool {
+    share_addresses(a, b) || a.extent().is_some_and(|a| b.extent().is_some_and(|b| a.conflicts_with(&b)))
+}
+
+/// Refuses two arguments that [`meet`], unless they may.
+fn check_alias(descriptor: &Descriptor, new: &Bound, old: &Bound) -> Result<(), Error> {
     let is_alias = match (new.role, old.role) {
         (Role::Input, Role::Input) => return Ok(()),
         (Role::Output, Role::Input) => descriptor.outputs[new.index].aliases.contains(&old.index),
         (Role::Input, Role::Output) => descriptor.outputs[old.index].aliases.contains(&new.index),
         _ => false,
     };
-    let [new_start, old_start] = [new, old].map(|bound| bound.start().addr() as u64);
     let (new_start, old_start) = match new.extent().zip(old.extent()) {
-        _ if new_start.max(old_start) < (new_start + new.length).min(old_start + old.length) => match is_alias {
-            true => return Ok(()),
-            false => (new_start, old_start),
-        },
         // Two mappings of one file hide the overlap from the library, so not even an alias is safe.
-        Some((new, old)) if new.conflicts_with(&old) => (new.start, old.start),
-        _ => return Ok(()),
+        Some(extents) if !share_addresses(new, old) => (extents.0.start, extents.1.start),
+        _ if is_alias => return Ok(()),
+        _ => (new.addresses.start, old.addresses.start),
     };
     let (other, distance) = (old.operand(descriptor), new_start.abs_diff(old_start));
     let side = if old_start < new_start { "before" } else { "after" };

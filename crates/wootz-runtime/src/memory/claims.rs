@@ -22,7 +22,7 @@ const POLL: Duration = Duration::from_millis(1);
 const ROOM: usize = 4096;
 
 /// Some bytes of a file.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Extent {
     pub file: (u64, u64),
     pub start: u64,

@@ -2,6 +2,7 @@
 
 mod absent;
 mod binding;
+mod caches;
 mod guarded;
 mod models;
 mod pools;

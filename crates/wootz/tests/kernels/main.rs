@@ -4,6 +4,7 @@ mod attention;
 mod bands;
 mod codes;
 mod control;
+mod decoding;
 mod elements;
 mod graphs;
 mod harness;

@@ -22,9 +22,9 @@ pub const OPERATORS: &[Operator] = &[
     row("FusedGemm", 1, Floats, One(matmul::fused_gemm)).within(MICROSOFT),
     row("FusedMatMul", 1, Floats, One(matmul::fused_matmul)).within(MICROSOFT),
     row("Gemm", 7, Numbers, One(matmul::gemm)),
-    row("GroupQueryAttention", 1, Floats, Many(attention::group_query_attention)).within(MICROSOFT).note(
-        "No quantised or windowed cache, `qk_output`, or normalisation of queries and keys. Each run copies the cache.",
-    ),
+    row("GroupQueryAttention", 1, Floats, Many(attention::group_query_attention))
+        .within(MICROSOFT)
+        .note("No quantised or windowed cache, `qk_output`, or normalisation of queries and keys."),
     row("GroupedMatMul", 29, Floats, One(matmul::grouped_matmul)).note("Does not use the register tile."),
     row("LayerNormalization", 1, Floats, Many(normalize::layer_normalization)).note(
         "Standard from opset 17, but onnxruntime's optimiser writes it in any. \
