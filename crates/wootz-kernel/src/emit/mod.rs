@@ -143,7 +143,7 @@ fn stage<'f>(scope: &Scope<'f>, site: &Site, share: Share<'f>) -> Dim {
         Core::Product(product) if product.is_direct => direct::emit(scope, site, share, product),
         Core::CheckIndex { extent, .. } => nest::check_indices(scope, site, *extent),
         Core::Product(product) if let Some(unpacked) = &product.unpacked => {
-            let (plain, mut items) = (unpacked.reduction(site.stage, product), [Dim::ZERO; 2]);
+            let (plain, mut items) = (unpacked.reduction(scope.plan, site.stage, product), [Dim::ZERO; 2]);
             let [many, few] = &mut items;
             scope.f.if_else(
                 scope.value(unpacked.is_used).equal(0),

@@ -4,9 +4,10 @@
 //! processor's prefetcher then fetches them at twice the rate of one stream, and prefetch instructions only slow it.
 //! Each vector meets several rows in registers, and any further rows find it in the first-level cache.
 
-use wootz_graph::Dim;
 use wootz_graph::index::{unflatten, volume};
+use wootz_graph::{DType, Dim};
 
+use super::arithmetic::cast;
 use super::scope::{Lanes, Scope};
 use super::transpose::fold_lines;
 use super::{Share, Site};
@@ -97,7 +98,11 @@ impl<'s, 'f> Matrix<'s, 'f> {
 
     /// Lanes beyond the axis's end are zero.
     fn load(&self, element: &Element, site: &Site, lanes: Lanes<'f>) -> Value<'f> {
-        let value = self.scope.load(element, &site.at, Some(lanes), None);
+        let stored = self.scope.load(element, &site.at, Some(lanes), None);
+        let value = match self.scope.plan[element.buffer].dtype {
+            DType::F16 if self.scope.target.widens_f16() => stored.widen_f16(),
+            dtype => cast(stored, dtype, DType::F32),
+        };
         match lanes.mask.filter(|_| value.lanes() == 1) {
             Some(mask) => mask.select(value, 0.0),
             None => value.spread(lanes.count),
@@ -121,7 +126,8 @@ impl<'s, 'f> Matrix<'s, 'f> {
             let totals: Vec<Vec<Cell>> = streams.iter().map(|_| rows.iter().map(|_| f.cell(zero)).collect()).collect();
             scope.for_vectors(terms, f.int(0), scope.value(terms), 2, &|vectors, count| {
                 for at in (0..count as i64).map(|copy| vectors.var + copy * lanes) {
-                    let left: Vec<_> = rows.iter().map(|row| self.load(self.lhs, &row.with(self.term, at), vectors)).collect();
+                    let left: Vec<_> =
+                        rows.iter().map(|row| self.load(self.lhs, &row.with(self.term, at), vectors)).collect();
                     for (stream, totals) in streams.iter().zip(&totals) {
                         let right = self.load(self.rhs, &stream.with(self.term, at), vectors);
                         left.iter().zip(totals).for_each(|(left, total)| total.set(left.mul_add(right, total.get())));
@@ -136,7 +142,8 @@ impl<'s, 'f> Matrix<'s, 'f> {
             scope.for_vectors(columns, first, (first + lanes).at_most(scope.value(columns)), 1, &|vectors, _| {
                 let sites: Vec<Site> = rows.iter().map(|row| row.with(self.column, vectors.var)).collect();
                 scope.finish_elements(&sites, Some(vectors), |row| {
-                    let lines: Vec<_> = (0..lanes).map(|number| line(row, stream, f.int(number)).load(zero.ty())).collect();
+                    let lines: Vec<_> =
+                        (0..lanes).map(|number| line(row, stream, f.int(number)).load(zero.ty())).collect();
                     Some(fold_lines(&lines, &|a, b| a + b))
                 });
             });
@@ -166,11 +173,13 @@ impl<'s, 'f> Matrix<'s, 'f> {
         let add = |terms: &[Dim]| {
             self.for_tiles(|rows| {
                 let weight = |row: &Site, at: Dim| scope.load(self.lhs, &row.with(self.term, at).at, None, None);
-                let weights: Vec<Vec<_>> = terms.iter().map(|&at| rows.iter().map(|row| weight(row, at)).collect()).collect();
+                let weights: Vec<Vec<_>> =
+                    terms.iter().map(|&at| rows.iter().map(|row| weight(row, at)).collect()).collect();
                 for_columns(rows, &|sites, vectors| {
                     let mut sums: Vec<_> = sites.iter().map(|site| self.load(&stage.store, site, vectors)).collect();
                     for (&at, weights) in terms.iter().zip(&weights) {
-                        let right = self.load(self.rhs, &self.site.with(self.column, vectors.var).with(self.term, at), vectors);
+                        let right =
+                            self.load(self.rhs, &self.site.with(self.column, vectors.var).with(self.term, at), vectors);
                         sums.iter_mut().zip(weights).for_each(|(sum, weight)| *sum = weight.mul_add(right, *sum));
                     }
                     sums
@@ -184,9 +193,12 @@ impl<'s, 'f> Matrix<'s, 'f> {
         let length = terms.floor_div(streams);
         let each = length.ceil_div(pieces);
         f.for_range(scope.value(piece * each), scope.value((piece * each + each).min(length)), |first| {
-            add(&(0..streams).map(|stream| scope.bind(first + scope.value(length * stream), terms)).collect::<Vec<_>>());
+            add(&(0..streams)
+                .map(|stream| scope.bind(first + scope.value(length * stream), terms))
+                .collect::<Vec<_>>());
         });
-        let rest = scope.value(piece + 1).equal(scope.value(pieces)).select(scope.value(length * streams), scope.value(terms));
+        let rest =
+            scope.value(piece + 1).equal(scope.value(pieces)).select(scope.value(length * streams), scope.value(terms));
         f.for_range(rest, scope.value(terms), |term| add(&[scope.bind(term, terms)]));
     }
 }

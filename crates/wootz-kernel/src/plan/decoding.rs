@@ -5,17 +5,17 @@
 
 use std::collections::HashMap;
 
-use wootz_graph::index::axes;
+use wootz_graph::index::{axes, compose};
 use wootz_graph::{DType, Dim, Formula, Reduce, Step};
 
-use super::product::sharers;
+use super::product::{column_var, sharers};
 use super::{BufferId, Core, Element, Place, Plan, Product, Stage, read_or_zero};
 
 /// Terms that are worth summing apart from the others, and the most such pieces.
 const PIECE_TERMS: i64 = 128;
 const MAX_PIECES: i64 = 16;
 
-/// An f32 product of a few rows, whose right operand is read where it lies.
+/// An f32 product of a few rows, whose right operand is read where it lies, and may be of a 16-bit type.
 #[derive(Clone)]
 pub struct Streamed {
     /// The left and the right operand, as positions among the stage's loads.
@@ -27,6 +27,45 @@ pub struct Streamed {
     /// Present if the columns lie side by side, and not the terms. The terms are then dealt into this many pieces,
     /// whose sums are stored apart: the store has one more variable, for the piece.
     pub pieces: Option<Dim>,
+}
+
+/// Lets products read caches of 16-bit floats themselves, in place of copies in f32 that nothing else needs.
+pub(super) fn read_narrow_caches(plan: &mut Plan) {
+    let mut number = 0;
+    while number < plan.stages.len() {
+        let Some((source, reader)) = widened_for_product(plan, number) else {
+            number += 1;
+            continue;
+        };
+        let Core::Contraction([_, (view, _)]) = &mut plan.stages[reader].core else { unreachable!("it was found so") };
+        (view.buffer, view.index) = (source.buffer, compose(&source.index, &view.index));
+        plan.stages.remove(number);
+    }
+}
+
+/// If stage `number` only widens a cache to be the right operand of one product: what it reads, and that product.
+fn widened_for_product(plan: &Plan, number: usize) -> Option<(Element, usize)> {
+    let Stage { core: Core::None, value, loads, store, shape, .. } = &plan.stages[number] else { return None };
+    let Step::Cast(read) = *value.step(value.result()) else { return None };
+    let Step::Read(read) = value.step(read) else { return None };
+    let (source, copy) = (&loads[read.operand], &plan[store.buffer]);
+    let is_narrow = matches!(plan[source.buffer].dtype, DType::F16 | DType::BF16) && copy.dtype == DType::F32;
+    let is_whole =
+        read.index.is_empty() && source.guards.is_empty() && *shape == copy.shape && store.index == axes(shape);
+    if !is_narrow || !is_whole || plan[source.buffer].cached.is_none() || !matches!(copy.place, Place::Workspace) {
+        return None;
+    }
+    let uses = |stage: &Stage| {
+        let operands = stage.contracted().iter().map(|(view, _)| view.buffer);
+        let elements = stage.loads.iter().chain([&stage.store]).map(|element| element.buffer);
+        operands.chain(elements).filter(|&buffer| buffer == store.buffer).count()
+    };
+    let is_reader = |stage: &Stage| {
+        stage.contracted().last().is_some_and(|(view, _)| view.buffer == store.buffer)
+            && column_var(plan, stage).is_some()
+    };
+    let reader = plan.stages.iter().position(is_reader)?;
+    (plan.stages.iter().map(uses).sum::<usize>() == 2).then(|| (source.clone(), reader))
 }
 
 /// If the products of `stages` read caches: 1 when their rows are few, and otherwise 0.

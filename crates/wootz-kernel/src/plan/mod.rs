@@ -70,6 +70,7 @@ fn make_block(graph: &Graph, target: &Target, options: &Options, is_nested: bool
         plan.stages.iter_mut().for_each(factor::invert_divisors);
         gains::fold(&mut plan);
     }
+    decoding::read_narrow_caches(&mut plan);
     plan.stages.iter_mut().for_each(rounding::shorten);
     layout::lay_out(&mut plan, options);
     if !options.strict_math && !options.small {

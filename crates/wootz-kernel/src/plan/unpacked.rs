@@ -30,21 +30,22 @@ impl Unpacked {
         let rows: Dim = product.rows.iter().map(|&var| stage.shape[var]).product();
         let group: Dim =
             product.rows.iter().map(|&var| stage.shape[var]).filter(|rows| rows.as_fixed().is_some()).product();
-        let group = group.as_fixed().filter(|&group| group <= MAX_GROUP && plan[product.rhs.buffer].cached.is_some());
+        let is_cache = plan[product.rhs.buffer].cached.is_some();
+        let group = group.as_fixed().filter(|&group| group <= MAX_GROUP && is_cache);
         let is_used = (Dim::fixed((MAX_ROWS / sharers).max(group.unwrap_or(1)) + 1) - rows).max(0).min(1);
-        (has_vectors
-            && plan[product.rhs.buffer].dtype == DType::F32
-            && stage.extents.len() == 1
-            && is_used != Dim::ZERO)
+        let is_readable = is_cache || plan[product.rhs.buffer].dtype == DType::F32;
+        (has_vectors && is_readable && stage.extents.len() == 1 && is_used != Dim::ZERO)
             .then(|| Unpacked { rhs: product.rhs.clone(), is_used })
     }
 
     /// `stage`, whose core is `product`, as a plain reduction.
-    pub fn reduction(&self, stage: &Stage, product: &Product) -> Stage {
+    pub fn reduction(&self, plan: &Plan, stage: &Stage, product: &Product) -> Stage {
         let (mut plain, mut term) = (stage.clone(), wootz_graph::Formula::default());
         let [a, b] = [&product.lhs, &self.rhs].map(|operand| {
             plain.loads.push(operand.clone());
-            term.push(read_or_zero(plain.loads.len() - 1, DType::F32), DType::F32)
+            let stored = plan[operand.buffer].dtype;
+            let factor = term.push(read_or_zero(plain.loads.len() - 1, stored), stored);
+            if stored == DType::F32 { factor } else { term.push(Step::Cast(factor), DType::F32) }
         });
         term.push(Step::Binary(Binary::Mul, a, b), DType::F32);
         Stage { core: Core::Reduce(Reduce::Sum, term), ..plain }

@@ -53,14 +53,22 @@ fn a_heads_size_may_be_dynamic_and_longer_than_an_item() {
 }
 
 #[test]
-fn the_attention_operator_streams_its_caches_for_a_large_group() {
-    let mut model = Model::new(23).input("q", DType::F32, "batch, 14, new, 8");
+fn the_attention_operator_streams_its_caches_for_a_large_group_without_widening_them() {
+    let [wide, narrow] = [DType::F32, DType::F16].map(attention_operator);
+    for kernels in [&wide, &narrow] {
+        assert_eq!(kernels.iter().filter(|&kind| kind == "stream").count(), 2, "{kernels:?}");
+    }
+    // Only the queries are converted.
+    assert!(narrow.len() <= wide.len() + 1, "{wide:?}\n{narrow:?}");
+}
+
+fn attention_operator(dtype: DType) -> Vec<String> {
+    let mut model = Model::new(23).input("q", dtype, "batch, 14, new, 8");
     for (name, length) in [("k", "new"), ("v", "new"), ("past_k", "past"), ("past_v", "past")] {
-        model = model.input(name, DType::F32, &format!("batch, 2, {length}, 8"));
+        model = model.input(name, dtype, &format!("batch, 2, {length}, 8"));
     }
     let model = model.node("Attention", "q, k, v, , past_k, past_v", "y, keys, values", [int("is_causal", 1)]);
     let (graph, random) = (model.output("y, keys, values").import().unwrap(), &mut Random(3));
     let runs = [[1, 1, 0], [2, 1, 150], [1, 4, 9]].map(|sizes| random.inputs(&graph, &sizes));
-    let kernels = check_on(&targets(), &graph, &Default::default(), &runs, Tolerance::Overall(1e-5));
-    assert_eq!(kernels.iter().filter(|&kind| kind == "stream").count(), 2, "{kernels:?}");
+    check_on(&targets(), &graph, &Default::default(), &runs, Tolerance::Overall(1e-5))
 }
