@@ -36,6 +36,8 @@ enum Layout {
     /// Floats of this type. Taps are taken to points by one transform for each axis that has several, or else by none.
     Panels(Walk, Vec<Transform>, DType),
     Codes(Arc<Matrix>),
+    /// Row-major, as 16-bit floats of this type, or as bytes that each hold several small integers, lowest first.
+    Narrow(DType),
     /// Panels of 32-bit words, each with several terms.
     Words(Walk),
 }
@@ -83,6 +85,10 @@ impl Weight {
             DType::F32 => narrowest(self.floats()),
             own => own,
         }
+    }
+
+    pub(crate) fn narrowed(&self, stored: DType) -> Weight {
+        Weight { layout: Layout::Narrow(stored), ..self.clone() }
     }
 
     pub(crate) fn packed(&self, walk: Walk) -> Weight {
@@ -170,6 +176,8 @@ impl Weight {
     pub fn stored_bytes(&self) -> u64 {
         let (walk, transforms) = match &self.layout {
             Layout::RowMajor | Layout::Permuted(_) => return self.tensor.bytes().len() as u64,
+            Layout::Narrow(DType::U8) => return self.tensor.len() as u64 * self.tensor.dtype().bits() as u64 / 8,
+            Layout::Narrow(stored) => return (self.tensor.len() * stored.size()) as u64,
             Layout::Codes(matrix) => return (matrix.columns().div_ceil(PANEL) * matrix.panel_bytes()) as u64,
             Layout::Panels(walk, transforms, _) => (walk, transforms),
             Layout::Words(walk) => {
@@ -193,6 +201,7 @@ impl Weight {
             }
             Layout::Panels(walk, transforms, dtype) => write_panels(&self.tensor, walk, transforms, *dtype, out),
             Layout::Codes(matrix) => matrix.write(out),
+            Layout::Narrow(stored) => write_narrow(&self.tensor, *stored, out),
             Layout::Words(walk) => self.write_words(walk, out),
         }
     }
@@ -215,6 +224,20 @@ fn offsets(axes: &[Axis]) -> impl Iterator<Item = isize> + '_ {
             flat /= extent;
             offset + position as isize * stride
         })
+    })
+}
+
+fn write_narrow(source: &Tensor, stored: DType, out: &mut dyn Write) -> io::Result<()> {
+    let (bits, mut bytes) = (source.dtype().bits() as usize, Vec::new());
+    source.bytes().chunks(1 << 16).try_for_each(|piece| {
+        bytes.clear();
+        if stored.is_float() {
+            push_as(stored, piece.as_chunks().0.iter().map(|&x| f32::from_le_bytes(x)), &mut bytes);
+        } else {
+            let byte = |codes: &[u8]| codes.iter().rev().fold(0, |byte, code| byte << bits | code & ((1 << bits) - 1));
+            bytes.extend(piece.chunks(8 / bits).map(byte));
+        }
+        out.write_all(&bytes)
     })
 }
 

@@ -190,7 +190,7 @@ impl<'s, 'f> Codes<'s, 'f> {
                 let codes = block.offset(first * coding.code_bytes(1) as i64, Kind::I8);
                 let codes = codes.offset(coding.codes_offset() as i64, Kind::I8);
                 for line in (-(coding.codes_offset() as i64)..coding.code_bytes(step) as i64).step_by(LINE as usize) {
-                    codes.offset(line + LOOK_AHEAD, Kind::I8).prefetch(Cache::L1);
+                    codes.offset(line + std::env::var("LA").map_or(LOOK_AHEAD, |x| x.parse().unwrap()), Kind::I8).prefetch(if std::env::var("L2").is_ok() { Cache::L2 } else { Cache::L1 });
                 }
                 let row = row.offset(number * coding.block as i64 + first, Kind::F32);
                 let mut words = vec![None; columns.len()];

@@ -25,6 +25,7 @@ mod siblings;
 mod small;
 mod split;
 mod strassen;
+mod tables;
 mod unpacked;
 mod window;
 mod winograd;
@@ -58,6 +59,7 @@ pub fn make(graph: &Graph, target: &Target, options: &Options) -> Plan {
 fn make_block(graph: &Graph, target: &Target, options: &Options, is_nested: bool) -> Plan {
     let mut plan = Plan { is_strict: options.strict_math, ..fuse::fuse(graph) };
     small::read_in_place(&mut plan, options);
+    tables::narrow(&mut plan);
     if !is_nested {
         cache::leave_gaps(&mut plan, graph);
     }

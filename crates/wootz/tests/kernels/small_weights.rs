@@ -163,18 +163,50 @@ fn every_f16_is_widened_exactly() {
 }
 
 #[test]
-fn a_gather_widens_only_the_rows_that_it_picks() {
+fn a_table_stays_small_and_only_the_picked_rows_are_widened() {
     let random = &mut Random(6);
-    for (codes, most_bits) in [(DType::I8, 9.3), (DType::U4, 9.3)] {
+    let cases = [(DType::I8, 96, 9.3), (DType::U4, 96, 5.3), (DType::I4, 62, 5.3), (DType::I2, 92, 3.4)];
+    let others = [(DType::I4, 63, 9.3), (DType::F16, 170, 16.0), (DType::BF16, 171, 16.0)];
+    for (codes, width, most_bits) in cases.into_iter().chain(others) {
         let mut b = Builder::default();
         let picks = b.input("picks", DType::I64, &fixed([5])).unwrap();
         let picks = b.checked_index(picks, Dim::fixed(100)).unwrap();
-        let table = quantised(&mut b, Form { codes, block: [1, 32], is_by_column: false, ..Q4 }, [100, 96], random);
+        let table = if codes.is_float() {
+            let narrow = random.tensor(codes, &[100, width as usize]);
+            b.constant(Tensor::from_scalars(DType::F32, narrow.shape().into(), narrow.iter()).unwrap())
+        } else {
+            quantised(&mut b, Form { codes, block: [1, 32], is_by_column: false, ..Q4 }, [100, width], random)
+        };
         let read = |at: &[Dim]| Expr::read(table, [Position::from(Expr::read(picks, [at[0]])), at[1].into()]);
-        let rows = b.indexed(&fixed([5, 96]), read).unwrap();
+        let rows = b.indexed(&fixed([5, width]), read).unwrap();
         b.output("rows", rows);
         let graph = b.finish();
-        assert!(stored_bits(&graph, 9600) <= most_bits);
+        let bits = stored_bits(&graph, 100 * width);
+        assert!(bits <= most_bits, "{codes} takes {bits} bits for each weight");
         assert_eq!(check(&graph, &[[0, 0]], random), ["check", "map"]);
+    }
+}
+
+#[test]
+fn codes_that_share_bytes_in_the_model_are_read_from_there() {
+    let random = &mut Random(7);
+    for bits in [2, 4, 8] {
+        let (terms, columns, block) = (150, 37, 32);
+        let graph = layers(terms, |b| {
+            let [codes, zeros] = [160 * bits / 8, (5 * bits + 7) / 8]
+                .map(|bytes| constant(b, DType::U8, [columns, bytes], || Scalar::from_bits(DType::U8, random.next())));
+            let scales = b.constant(random.tensor(DType::F16, &[columns as usize, 5]));
+            let weights = b.indexed(&fixed([terms, columns]), |at| {
+                let field = |bytes, number: Dim| {
+                    let byte = Expr::read(bytes, [at[1], (number * bits).floor_div(8)]).cast(DType::U32);
+                    let shifted = byte >> Expr::from((number * bits).modulo(8)).cast(DType::U32);
+                    (shifted & Scalar::from_bits(DType::U32, (1 << bits) - 1)).cast(DType::I32).cast(DType::F32)
+                };
+                let number = at[0].floor_div(block);
+                (field(codes, at[0]) - field(zeros, number)) * Expr::read(scales, [at[1], number]).cast(DType::F32)
+            });
+            vec![weights.unwrap()]
+        });
+        assert_eq!(check(&graph, &ROWS, random), ["product"]);
     }
 }
