@@ -2,7 +2,8 @@
 //!
 //! A panel of [`PANEL`] columns is a list of blocks. A block has a line of scales, perhaps a line of zero points, and
 //! then its codes. Bytes are signed, and lie term after term. Narrower codes are unsigned, and each column has a 32-bit
-//! word of them for several terms, so that one mask takes out a vector of them. No part depends on the vector width.
+//! word of them for several terms, so that one mask takes out a vector of them. A word's highest bit is inverted, which
+//! makes its last code signed. No part depends on the vector width.
 
 mod lookup;
 
@@ -215,7 +216,7 @@ impl Matrix {
                 }
                 for (line, own) in codes.chunks_mut(4 * PANEL).zip(block.codes.chunks(coding.word_terms())) {
                     let word = own.iter().rev().fold(0, |word, &code| word << coding.bits | code as u32);
-                    line.as_chunks_mut().0[lane] = word.to_le_bytes();
+                    line.as_chunks_mut().0[lane] = (word ^ 1 << 31).to_le_bytes();
                 }
             }
             if term + coding.block >= self.terms() {

@@ -1,26 +1,22 @@
-//! Products with weights that are stored as small integers. [`crate::codes`] gives their layout.
+//! Reads weights that are stored as small integers. [`crate::codes`] gives their layout.
 //!
 //! Many rows share the cost of decoding: a slice of a strip is decoded to f32, and the register tile reads that.
 //! A few rows multiply the raw codes, which takes three instructions for a vector of them. A code is masked where it
-//! lies in its word, and so counts a power of two too much. That factor, the zero point and the scale are then applied
-//! once for each block.
+//! lies in its word, and its term of the row is divided by that place's power of two beforehand. The zero point and the
+//! scale are applied once for each block.
 
-use wootz_graph::{DType, Dim};
+use wootz_graph::DType;
 
-use super::product::finish_row;
+use super::Site;
+use super::rows::{Column, LOOK_AHEAD};
 use super::scope::{LINE, Scope};
-use super::tile::{Panels, load_floats, strip_width};
-use super::{Share, Site};
+use super::tile::{Panels, load_floats};
 use crate::codes::{Coding, GROUP, Zeros};
-use crate::loops::{Cache, Cell, Kind, Sign, Value};
+use crate::loops::{Cache, Cell, Inst, Kind, Sign, Value};
 use crate::plan::{PANEL, Product};
 
-/// With more rows, the register tile makes up for decoding.
-pub const FEW_ROWS: i64 = 4;
-/// Partial sums for each vector of columns, which hide the latency of adding. It is also the number of masks.
-const CHAINS: usize = 4;
-/// How far ahead of its reads a row prefetches, in bytes.
-const LOOK_AHEAD: i64 = 2048;
+/// The fields of a word that decoding masks in place, between shifts. Each takes registers for a mask and a factor.
+const MASKS: usize = 4;
 
 /// A product's right operand.
 #[derive(Clone, Copy)]
@@ -61,25 +57,31 @@ impl<'s, 'f> Codes<'s, 'f> {
         [line(0, self.coding.scales), zeros]
     }
 
-    /// The codes of `term` for the vector at `column`, counted from `codes`, each times [`Codes::excess`].
-    /// `words` holds the last words that were loaded for that vector.
-    fn raw(self, codes: Value<'f>, term: usize, column: usize, words: &mut Option<Value<'f>>) -> Value<'f> {
-        let (Coding { bits, .. }, lanes) = (self.coding, self.scope.target.lanes);
-        let integers = if bits == 8 {
-            let bytes = codes.offset((term * PANEL + column) as i64, Kind::I8).load(Kind::I8.times(lanes));
-            bytes.convert(Sign::Signed, Kind::I32)
-        } else {
-            let (line, place) = (term / self.coding.word_terms(), term % self.coding.word_terms());
-            let load = || codes.offset((line * PANEL + column) as i64, Kind::I32).load(Kind::I32.times(lanes));
-            let word = *words.insert(words.filter(|_| place > 0).unwrap_or_else(load));
-            let shifted = if place < CHAINS { word } else { word >> (place / CHAINS * CHAINS * bits) as i64 };
-            shifted & (((1 << bits) - 1) << (place % CHAINS * bits))
-        };
-        integers.convert(Sign::Signed, Kind::F32)
+    /// The signed bytes of `term` for the vector at `column`, counted from `codes`.
+    fn bytes(self, codes: Value<'f>, term: Value<'f>, column: usize) -> Value<'f> {
+        let bytes = codes.offset(term * PANEL as i64, Kind::I8).offset(column as i64, Kind::I8);
+        bytes.load(Kind::I8.times(self.scope.target.lanes)).convert(Sign::Signed, Kind::I32)
     }
 
-    fn excess(self, term: usize) -> f64 {
-        if self.coding.bits == 8 { 1.0 } else { f64::from(1 << (term % CHAINS * self.coding.bits)) }
+    /// As [`Codes::bytes`], for the words that hold `term`.
+    fn words(self, codes: Value<'f>, term: Value<'f>, column: usize) -> Value<'f> {
+        let line = codes.offset(term.over(self.coding.word_terms() as i64) * LINE, Kind::I8);
+        line.offset(column as i64, Kind::I32).load(Kind::I32.times(self.scope.target.lanes))
+    }
+
+    /// Passes `each` the codes of the [`GROUP`] terms at `codes`, in order, with what each must be multiplied by.
+    fn unpack(self, codes: Value<'f>, column: usize, mut each: impl FnMut(Value<'f>, f64)) {
+        let (f, bits) = (self.scope.f, self.coding.bits);
+        if bits == 8 {
+            return (0..GROUP as i64).for_each(|term| each(self.bytes(codes, f.int(term), column), 1.0));
+        }
+        for first in (0..GROUP as i64).step_by(self.coding.word_terms()) {
+            let words = self.words(codes, f.int(first), column) ^ (1 << 31);
+            for place in 0..self.coding.word_terms() {
+                let (shift, rest) = ((place / MASKS * MASKS * bits) as i64, place % MASKS * bits);
+                each((words >> shift) & (((1 << bits) - 1) << rest), 1.0 / f64::from(1 << rest));
+            }
+        }
     }
 
     /// Writes `terms` terms from `skip`, a multiple of [`GROUP`], of `count` panels from `first` to `kept`.
@@ -97,119 +99,110 @@ impl<'s, 'f> Codes<'s, 'f> {
                     codes.offset(ahead, Kind::I8).offset(line, Kind::I8).prefetch(Cache::L2);
                 }
                 for column in (0..PANEL).step_by(self.scope.target.lanes) {
-                    let ([scale, zero], mut words) = (self.header(block, column), None);
-                    for term in 0..GROUP {
-                        let steps = self.raw(codes, term, column, &mut words).mul_add(1.0 / self.excess(term), -zero);
-                        out.offset((term * PANEL + column) as i64, Kind::F32).store(steps * scale);
-                    }
+                    let ([scale, zero], mut place) = (self.header(block, column), column as i64);
+                    self.unpack(codes, column, |codes, factor| {
+                        let steps = codes.convert(Sign::Signed, Kind::F32).mul_add(factor, -zero);
+                        out.offset(place, Kind::F32).store(steps * scale);
+                        place += PANEL as i64;
+                    });
                 }
             });
         });
     }
 
-    /// Writes the product of at most [`FEW_ROWS`] rows, and returns its number of items, which are strips.
-    pub fn multiply_few(self, site: &Site, share: Share<'f>, product: &Product) -> Dim {
-        let (scope, f, target) = (self.scope, self.scope.f, self.scope.target);
-        let (rows, width) = (site.volume(&product.rows), strip_width(target));
-        let strips = site.stage.shape[product.column].ceil_div(width);
-        // A row's terms, with zeros to the end of the last block, and then the negated sum of each block.
-        let padded = self.blocks() * self.coding.block as i64;
-        let length = padded + (self.blocks() as usize).next_multiple_of(PANEL) as i64;
-        let (copies, sums) = (scope.scratch((FEW_ROWS * length * 4).into()), scope.scratch((width * 4).into()));
-        let for_rows = |body: &dyn Fn(&Site, [Value<'f>; 2])| {
-            scope.repeat(rows, |row| {
-                let copy = copies.offset(scope.value(row) * length, Kind::F32);
-                body(&site.with_flat(&product.rows, row), [copy, copy.offset(padded, Kind::F32)]);
-            });
-        };
-        let [.., previous] = f.parameters::<5>();
-        let (begin, end, previous) = match share {
-            Share::Items(begin, end) => (begin, end, previous),
-            Share::All => (f.int(0), scope.value(strips), f.int(-1)),
-        };
-        f.if_then(previous.less(0), || {
-            for_rows(&|site, copy| self.prepare(scope.pointer(&product.lhs, &site.at), copy))
-        });
-        f.for_range(begin, end, |strip| {
-            let first = strip * target.tile_panels as i64;
-            for_rows(&|site, copy| {
-                f.for_range(0, f.int(target.tile_panels as i64).at_most(self.panels_from(first)), |panel| {
-                    let columns: Vec<usize> = (0..PANEL).step_by(target.lanes).collect();
-                    for columns in columns.chunks(2) {
-                        self.multiply_row(copy, first + panel, columns, sums.offset(panel * PANEL as i64, Kind::F32));
-                    }
-                });
-                finish_row(scope, site, product, strip * width, sums);
-            });
-        });
-        strips
+    /// Reserves room for `count` rows that will multiply the raw codes.
+    pub fn with_rows(self, count: i64) -> Rows<'s, 'f> {
+        let (room, block) = (|elements: i64| self.scope.scratch((elements * 4).into()), self.coding.block as i64);
+        let blocks = count * self.blocks();
+        Rows { codes: self, terms: room(blocks * block), totals: room(blocks * 2), masks: room(block) }
     }
+}
 
-    /// How many panels there are from the start of a strip on, or at least a strip's worth.
-    fn panels_from(self, first: Value<'f>) -> Value<'f> {
-        let widest = self.scope.target.tile_panels as i64;
-        if self.panels % widest == 0 { first.constant(widest) } else { first.constant(self.panels) - first }
-    }
+/// A few rows, prepared for multiplying raw codes.
+#[derive(Clone, Copy)]
+pub struct Rows<'s, 'f> {
+    codes: Codes<'s, 'f>,
+    /// Each row's terms, divided for their codes' places, with zeros to the end of the last block.
+    terms: Value<'f>,
+    /// For each block of each row, what a sum starts from, and what it gains for each unit of the zero point.
+    totals: Value<'f>,
+    /// For each term of a block, the bits of its word that hold its code.
+    masks: Value<'f>,
+}
 
-    fn prepare(self, row: Value<'f>, [copy, totals]: [Value<'f>; 2]) {
-        let (f, lanes, size) = (self.scope.f, self.scope.target.lanes, self.coding.block as i64);
-        let zero = f.bits(Kind::F32.times(lanes), 0);
-        f.for_range(0, self.blocks(), |number| {
-            let total = f.cell(zero);
+impl<'f> Rows<'_, 'f> {
+    /// Makes the terms at `source` row number `row`.
+    pub fn prepare(self, row: Value<'f>, source: Value<'f>) {
+        let Codes { scope, coding, terms, .. } = self.codes;
+        let (f, lanes, size, bits) = (scope.f, scope.target.lanes, coding.block as i64, coding.bits as i64);
+        let (zero, lane) = (f.bits(Kind::F32.times(lanes), 0), f.pure(Inst::Iota, Kind::I32.times(lanes)));
+        let shift = |within: Value<'f>| ((lane + within.convert(Sign::Signed, Kind::I32)) * bits) & 31;
+        f.for_step(0, size, lanes as i64, |within| {
+            self.masks.offset(within, Kind::I32).store(lane.constant((1 << bits) - 1) << shift(within));
+        });
+        f.for_range(0, self.codes.blocks(), |number| {
+            let ([all, signed], slot) = ([f.cell(zero), f.cell(zero)], row * self.codes.blocks() + number);
             f.for_step(0, size, lanes as i64, |within| {
                 let term = number * size + within;
-                let exists = (self.terms % size != 0).then(|| {
-                    let left = (f.int(self.terms) - term).at_most(size).convert(Sign::Signed, Kind::I32);
-                    f.pure(crate::loops::Inst::Iota, Kind::I32.times(lanes)).less(left)
-                });
-                let x = row.offset(term, Kind::F32).load_masked(exists, zero);
-                copy.offset(term, Kind::F32).store(x);
-                total.set(total.get() - x);
+                let left = (f.int(terms) - term).at_most(size).convert(Sign::Signed, Kind::I32);
+                let mut x =
+                    source.offset(term, Kind::F32).load_masked((terms % size != 0).then(|| lane.less(left)), zero);
+                all.set(all.get() - x);
+                if bits < 8 {
+                    signed.set(signed.get() + shift(within).equal(32 - bits).select(x, 0.0));
+                    x = x * ((-shift(within) + 127) << 23).reinterpret(Kind::F32);
+                }
+                self.terms.offset(slot * size + within, Kind::F32).store(x);
             });
-            totals.set_element(number, total.get().fold_lanes(|a, b| a + b));
+            // The last code of a word reads as half its range too little.
+            let (start, gain) = (signed.get() * (1 << (bits - 1)), all.get());
+            let totals = match coding.zeros {
+                Zeros::Shared(0.0) => vec![start],
+                Zeros::Shared(zero) => vec![gain.mul_add(f64::from(zero), start)],
+                Zeros::Own(_) => vec![start, gain],
+            };
+            for (total, place) in totals.into_iter().zip(0..) {
+                self.totals.set_element(slot * 2 + place, total.fold_lanes(|a, b| a + b));
+            }
         });
     }
 
-    /// Multiplies a prepared row by the vectors at `columns` of `panel`.
-    fn multiply_row(self, [row, totals]: [Value<'f>; 2], panel: Value<'f>, columns: &[usize], sums: Value<'f>) {
-        let (f, coding) = (self.scope.f, self.coding);
-        let zero = f.bits(Kind::F32.times(self.scope.target.lanes), 0);
-        let results: Vec<Cell> = columns.iter().map(|_| f.cell(zero)).collect();
-        let step = if coding.block.is_multiple_of(2 * GROUP) { 2 * GROUP } else { GROUP };
-        f.for_range(0, self.blocks(), |number| {
-            let block = self.block(panel, number);
-            let start = |&column: &usize| {
-                let first = match coding.zeros {
-                    Zeros::Shared(0.0) => zero,
-                    _ => (self.header(block, column)[1] * totals.element(number, Kind::F32)).spread(zero.lanes()),
-                };
-                std::array::from_fn(|chain| f.cell(if chain == 0 { first } else { zero }))
+    /// Stores the products of row number `row` with `columns`.
+    pub fn multiply(self, row: Value<'f>, columns: &[Column<'f>]) {
+        let (codes @ Codes { scope, coding, .. }, size) = (self.codes, self.codes.coding.block as i64);
+        let (f, vector) = (scope.f, Kind::F32.times(scope.target.lanes));
+        columns.iter().for_each(|column| column.sums.store(f.bits(vector, 0)));
+        f.for_range(0, codes.blocks(), |number| {
+            let block = |column: &Column<'f>| column.panel.offset(number * coding.block_bytes() as i64, Kind::I8);
+            let slot = row * codes.blocks() + number;
+            let total = |place: i64| self.totals.element(slot * 2 + place, Kind::F32);
+            let start = |column: &Column<'f>| match coding.zeros {
+                Zeros::Shared(_) => f.cell(total(0).spread(vector.lanes)),
+                Zeros::Own(_) => f.cell(codes.header(block(column), column.first)[1].mul_add(total(1), total(0))),
             };
-            let chains: Vec<[Cell; CHAINS]> = columns.iter().map(start).collect();
-            f.for_step(0, coding.block as i64, step as i64, |first| {
-                let codes = block.offset(first * coding.code_bytes(1) as i64, Kind::I8);
-                let codes = codes.offset(coding.codes_offset() as i64, Kind::I8);
-                for line in (-(coding.codes_offset() as i64)..coding.code_bytes(step) as i64).step_by(LINE as usize) {
-                    codes.offset(line + std::env::var("LA").map_or(LOOK_AHEAD, |x| x.parse().unwrap()), Kind::I8).prefetch(if std::env::var("L2").is_ok() { Cache::L2 } else { Cache::L1 });
+            let sums: Vec<Cell> = columns.iter().map(start).collect();
+            for column in columns.iter().filter(|column| column.first == 0) {
+                for line in (0..coding.block_bytes() as i64).step_by(LINE as usize) {
+                    block(column).offset(line + LOOK_AHEAD, Kind::I8).prefetch(Cache::L1);
                 }
-                let row = row.offset(number * coding.block as i64 + first, Kind::F32);
-                let mut words = vec![None; columns.len()];
-                for term in 0..step {
-                    let x = row.element(term as i64, Kind::F32);
-                    for ((&column, chains), words) in columns.iter().zip(&chains).zip(&mut words) {
-                        let chain = chains[term % CHAINS];
-                        chain.set(self.raw(codes, term, column, words).mul_add(x, chain.get()));
-                    }
+            }
+            // With several terms in a step, LLVM would keep their words in registers and spill the sums.
+            f.for_range(0, size, |term| {
+                let (x, mask) =
+                    (self.terms.element(slot * size + term, Kind::F32), self.masks.element(term, Kind::I32));
+                for (column, sum) in columns.iter().zip(&sums) {
+                    let start = block(column).offset(coding.codes_offset() as i64, Kind::I8);
+                    let raw = match coding.bits {
+                        8 => codes.bytes(start, term, column.first),
+                        _ => codes.words(start, term, column.first) & mask,
+                    };
+                    sum.set(raw.convert(Sign::Signed, Kind::F32).mul_add(x, sum.get()));
                 }
             });
-            for ((&column, chains), result) in columns.iter().zip(&chains).zip(&results) {
-                let pair = |first: usize| chains[first + 1].get().mul_add(1.0 / self.excess(1), chains[first].get());
-                let sum = pair(2).mul_add(1.0 / self.excess(2), pair(0));
-                result.set(sum.mul_add(self.header(block, column)[0], result.get()));
+            for (column, sum) in columns.iter().zip(&sums) {
+                let [scale, _] = codes.header(block(column), column.first);
+                column.sums.store(sum.get().mul_add(scale, column.sums.load(vector)));
             }
         });
-        for (&column, result) in columns.iter().zip(results) {
-            sums.offset(column as i64, Kind::F32).store(result.get());
-        }
     }
 }

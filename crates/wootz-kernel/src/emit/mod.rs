@@ -26,6 +26,7 @@ mod pair;
 mod patch;
 mod product;
 mod program;
+mod rows;
 mod schedule;
 mod scope;
 mod shared;

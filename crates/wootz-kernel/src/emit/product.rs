@@ -7,12 +7,13 @@
 use wootz_graph::index::unflatten;
 use wootz_graph::{DType, Dim};
 
-use super::codes::{Codes, FEW_ROWS};
+use super::codes::Codes;
 use super::division::{Division, wanted_items};
 use super::schedule::{step_cost, unroll};
 use super::scope::{LINE, Scope};
 use super::tile::{Panels, Prefetch, Runs, Tile, strip_width};
-use super::{Share, Site, strassen};
+use super::{Share, Site, rows, strassen};
+use crate::Target;
 use crate::codes::GROUP;
 use crate::loops::{Cache, Kind, Value};
 use crate::plan::{Place, Product, typical};
@@ -86,13 +87,8 @@ pub fn panels_of<'f>(scope: &Scope<'f>, site: &Site, product: &Product) -> Panel
 /// Writes the product, and returns its number of items.
 pub fn emit<'f>(scope: &Scope<'f>, site: &Site, share: Share<'f>, product: &Product) -> Dim {
     let tiled = || tiled(scope, site, share, product);
-    match Codes::of(scope, site, product).filter(|_| !scope.plan.is_strict) {
-        None => tiled(),
-        Some(codes) => {
-            let few = || codes.multiply_few(site, share, product);
-            by_count(scope, site.volume(&product.rows), FEW_ROWS + 1, few, tiled)
-        }
-    }
+    let Some(limit) = rows::limit(scope, site, product) else { return tiled() };
+    by_count(scope, site.volume(&product.rows), limit + 1, || rows::emit(scope, site, share, product, limit), tiled)
 }
 
 /// Writes `fewer` for a `count` that is less than `limit`, and otherwise `more`. Each returns its number of items.
@@ -113,6 +109,17 @@ fn tiled<'f>(scope: &Scope<'f>, site: &Site, share: Share<'f>, product: &Product
     by_count(scope, sample_rows, STRASSEN_ROWS, plain, || strassen::emit(scope, site, share, product, sample_rows))
 }
 
+/// How many pieces a `run` of terms is taken in.
+fn pieces(target: &Target, run: Dim) -> Dim {
+    let depth = Dim::fixed(target.tile_depth as i64);
+    if run.provably_le(depth) { Dim::ONE } else { run.ceil_div(depth).max(1) }
+}
+
+/// The terms in each of them, a multiple of `unit`.
+pub fn piece_terms(target: &Target, run: Dim, unit: i64) -> Dim {
+    run.ceil_div(pieces(target, run)).ceil_div(unit) * unit
+}
+
 fn plain<'f>(scope: &Scope<'f>, site: &Site, share: Share<'f>, product: &Product) -> Dim {
     let (f, stage, target) = (scope.f, site.stage, scope.target);
     let summed: Vec<usize> = (stage.shape.len()..site.at.len()).collect();
@@ -122,12 +129,11 @@ fn plain<'f>(scope: &Scope<'f>, site: &Site, share: Share<'f>, product: &Product
 
     // The terms are taken in slices: several whole runs, or a piece of one.
     let depth = Dim::fixed(target.tile_depth as i64);
-    let pieces = if run.provably_le(depth) { Dim::ONE } else { run.ceil_div(depth).max(1) };
+    let pieces = pieces(target, run);
     let groups = taps.ceil_div(depth.floor_div(run.max(1)).max(1)).max(1);
     let codes = Codes::of(scope, site, product);
     let unit = if codes.is_some() { GROUP as i64 } else { 1 };
-    let (piece_terms, group_taps, slices) =
-        (run.ceil_div(pieces).ceil_div(unit) * unit, taps.ceil_div(groups), groups * pieces);
+    let (piece_terms, group_taps, slices) = (piece_terms(target, run, unit), taps.ceil_div(groups), groups * pieces);
 
     let fitting = target.l2_bytes as i64 / 3 / (4 * typical(run).max(1));
     let wanted = wanted_items(scope, site, share, product, ITEMS_PER_THREAD);

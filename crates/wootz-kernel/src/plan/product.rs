@@ -49,6 +49,11 @@ pub struct Product {
 }
 
 impl Product {
+    /// Bytes from one panel to the next.
+    pub fn panel_bytes(&self, plan: &Plan) -> Dim {
+        self.panel_stride(plan) * plan[self.rhs.buffer].dtype.size() as i64
+    }
+
     /// Elements from one panel to the next.
     pub fn panel_stride(&self, plan: &Plan) -> Dim {
         plan[self.rhs.buffer].strides()[self.batch.len()]

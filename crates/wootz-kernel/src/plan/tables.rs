@@ -1,28 +1,31 @@
 //! Stores the tables of gathers in as few bits as hold them, and widens the rows that are picked.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use wootz_graph::{Binary, DType, Dim, Formula, Read, Scalar, Step};
 
-use super::{BufferId, Core, Place, Plan, Stage, rewritten};
+use super::{Buffer, BufferId, Core, Place, Plan, Stage, rewritten};
 
 pub(super) fn narrow(plan: &mut Plan) {
-    let (mut tables, mut read_otherwise) = (BTreeMap::new(), HashSet::new());
+    let (mut tables, mut read_otherwise) = (BTreeSet::new(), HashSet::new());
     for stage in &plan.stages {
-        read_otherwise.extend(stage.contracted().iter().map(|(view, _)| view.buffer));
+        // A product packs a copy of its right operand, whatever else reads that.
+        read_otherwise.extend(stage.contracted().first().map(|(view, _)| view.buffer));
         for (number, load) in stage.loads.iter().enumerate() {
             match picks_rows(stage, number) {
-                true => _ = tables.insert(load.buffer, plan[load.buffer].dtype),
-                false => _ = read_otherwise.insert(load.buffer),
-            }
+                true => tables.insert(load.buffer),
+                false => read_otherwise.insert(load.buffer),
+            };
         }
     }
-    tables.retain(|&table, _| !read_otherwise.contains(&table) && store_narrow(plan, table));
+    let tables = tables.into_iter().filter(|table| !read_otherwise.contains(table));
+    let copies: HashMap<_, _> = tables.filter_map(|table| Some((table, narrow_copy(plan, table)?))).collect();
     for stage in &mut plan.stages {
         for number in 0..stage.loads.len() {
             let load = &mut stage.loads[number];
-            let Some(&dtype) = tables.get(&load.buffer) else { continue };
-            let (stored, count) = (plan.buffers[load.buffer.0].dtype, per_byte(dtype));
+            let Some(&copy) = copies.get(&load.buffer) else { continue };
+            let [dtype, stored] = [std::mem::replace(&mut load.buffer, copy), copy].map(|id| plan.buffers[id.0].dtype);
+            let count = per_byte(dtype);
             let column = load.index.last_mut().expect("a table has rows");
             let shift = column.modulo(count) * dtype.bits() as i64;
             *column = column.floor_div(count);
@@ -52,20 +55,19 @@ fn per_byte(dtype: DType) -> i64 {
     if dtype.is_integer() { (8 / dtype.bits() as i64).max(1) } else { 1 }
 }
 
-/// Makes `table` smaller, if it is a weight that can be.
-fn store_narrow(plan: &mut Plan, table: BufferId) -> bool {
-    let buffer = &mut plan[table];
-    let (Place::Weight(weight), Some(width)) = (&buffer.place, buffer.shape.last_mut()) else { return false };
-    let count = per_byte(buffer.dtype);
+/// A smaller copy of `table`, if it is a weight that has one.
+fn narrow_copy(plan: &mut Plan, table: BufferId) -> Option<BufferId> {
+    let Buffer { dtype, shape, place: Place::Weight(weight), .. } = &plan[table] else { return None };
+    let ((&width, rows), count) = (shape.split_last()?, per_byte(*dtype));
     let stored = if count > 1 { DType::U8 } else { weight.narrow_type() };
-    if stored == buffer.dtype || width.modulo(count) != Dim::ZERO {
-        return false;
+    if stored == *dtype || width.modulo(count) != Dim::ZERO {
+        return None;
     }
-    let weight = weight.narrowed(stored);
-    (*width, buffer.dtype) = (width.floor_div(count), stored);
-    buffer.set_row_major();
-    buffer.place = Place::Weight(weight);
-    true
+    let (weight, shape) = (weight.narrowed(stored), [rows, &[width.floor_div(count)]].concat());
+    let copy = plan.add_buffer(stored, &shape, Place::Workspace);
+    plan[copy].set_row_major();
+    plan[copy].place = Place::Weight(weight);
+    Some(copy)
 }
 
 /// The step that gives what `read` did, from a table of `stored` elements.

@@ -72,7 +72,7 @@ fn a_row_is_accurate_whatever_its_partner_holds() {
 fn a_sample_has_the_same_bits_in_any_batch() {
     let random = &mut Random(3);
     let library = load(&native(&layer(random.tensor(DType::F32, &[256, 256])), false));
-    for rows in [20, 97] {
+    for rows in [1, 20, 97] {
         let batch = random.tensor(DType::F32, &[5, rows, 256]);
         let last = |tensor: &Tensor| tensor.bytes()[tensor.bytes().len() - rows * 1024..].to_vec();
         let alone = Tensor::new(DType::F32, vec![1, rows, 256], last(&batch)).unwrap();

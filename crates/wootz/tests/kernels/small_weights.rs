@@ -3,7 +3,7 @@
 use wootz_graph::{Builder, DType, Dim, Expr, Graph, Position, Scalar, Tensor, ValueId, optimize};
 use wootz_kernel::{Options, Program, Target, lower};
 
-use crate::harness::{Random, Tolerance, check_on, fixed, targets};
+use crate::harness::{Random, Tolerance, check_on, fixed, load, run, targets};
 use crate::products::matmul;
 
 /// How a matrix is quantised.
@@ -208,5 +208,21 @@ fn codes_that_share_bytes_in_the_model_are_read_from_there() {
             vec![weights.unwrap()]
         });
         assert_eq!(check(&graph, &ROWS, random), ["product"]);
+    }
+}
+
+#[test]
+fn one_row_of_floats_has_the_bits_that_it_has_among_many() {
+    let random = &mut Random(8);
+    for (dtype, terms, columns) in [(DType::F32, 801, 50), (DType::F16, 400, 179), (DType::BF16, 120, 576)] {
+        let graph = layers(terms as i64, |b| {
+            let weight = b.constant(random.tensor(dtype, &[terms, columns]));
+            vec![b.cast(weight, DType::F32).unwrap()]
+        });
+        check(&graph, &[[1, 1], [0, 1]], random);
+        let (library, many) = (load(&native(&graph)), random.tensor(DType::F32, &[3, 1, terms]));
+        let one = Tensor::new(DType::F32, vec![1, 1, terms], many.bytes().slice(..terms * 4)).unwrap();
+        let [many, one] = [many, one].map(|x| run(&library, &[x]).unwrap()[0].bytes().slice(..columns * 4));
+        assert!(many == one);
     }
 }
