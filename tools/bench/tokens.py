@@ -2,11 +2,13 @@
 
 Each figure is the median of several rounds. wootz runs through examples/generate. It and onnxruntime are timed from
 Python, choose each token, take turns, and start from a made-up context. llama.cpp's figure is that of llama-bench,
-with or without flash attention, whichever is faster.
+with or without flash attention, whichever is faster. Its row names the instructions that it was built for:
+conda-forge's builds use no AVX, so give --llama-bench one that was built for this CPU to see it at its best.
 """
 
 import argparse
 import json
+import re
 import statistics
 import subprocess
 import sys
@@ -118,6 +120,16 @@ def llama_rate(program: Path, model: Path, context: int, threads: int, tokens: i
     return max(statistics.median(test["samples_ts"]) for test in json.loads(done.stdout))
 
 
+def llama_instructions(program: Path, model: Path) -> str:
+    """The widest vector instructions of this build of llama.cpp, which only another of its programs tells."""
+    sibling, log = program.with_name("llama-completion"), b""
+    if sibling.exists():
+        command = [str(sibling), "-m", str(model), "-n", "0", "-p", "a", "--no-warmup"]
+        log = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True).stderr
+    found = re.findall(rb"\b((?:S?SSE|AVX|AMX)\w*) = 1", log)
+    return found[-1].decode() if found else "unknown instructions"
+
+
 def write_peer_models(folder: Path) -> tuple[Path, Path]:
     """Keeps them between runs, unless the script that writes them changes."""
     fused, gguf, stamp = folder / "fused.onnx", folder / "q4_0.gguf", folder / "peers.stamp"
@@ -151,7 +163,7 @@ def main() -> None:
     wootz.compile(arguments.zoo / "smollm2/model.onnx", weights="int4").save(ours)
     wootz.compile(published).save(theirs)
 
-    columns = {}
+    columns, llama = {}, f"llama.cpp, Q4_0, built for {llama_instructions(arguments.llama_bench, gguf)}"
     for threads in arguments.threads:
         starts = {
             "wootz, `--weights int4`": with_wootz(ours, threads),
@@ -164,7 +176,7 @@ def main() -> None:
         for context in arguments.contexts:
             sizes = (arguments.tokens, arguments.rounds)
             rates = take_turns(starts, context, *sizes)
-            rates["llama.cpp, Q4_0"] = llama_rate(arguments.llama_bench, gguf, context, threads, *sizes)
+            rates[llama] = llama_rate(arguments.llama_bench, gguf, context, threads, *sizes)
             columns[f"context {context}, {threads} thread{'s' * (threads != 1)}"] = rates
 
     print(f"| Tokens per second | {' | '.join(columns)} |\n| --- |{' ---: |' * len(columns)}")
