@@ -9,7 +9,7 @@ mod uses;
 
 use std::collections::HashMap;
 
-use crate::{Builder, DType, Dim, Graph, Node, Op, Result, Scalar, Tensor, ValueId};
+use crate::{Builder, DType, Dim, Expr, Graph, Node, Op, Result, Tensor, ValueId};
 use rounding::{BLOCK, Rounded, Scheme};
 use uses::Use;
 
@@ -50,7 +50,7 @@ struct Lowering {
 #[derive(Clone, Copy)]
 struct Stored {
     codes: ValueId,
-    /// Has the shape of `codes`.
+    /// Has the weight's shape.
     scales: Option<ValueId>,
     /// The f32 values that the codes stand for.
     decoded: ValueId,
@@ -62,8 +62,8 @@ impl Lowering {
         let mut schemes = HashMap::new();
         // A table that is tied to a product follows the product.
         for is_product in [true, false] {
-            for using in uses.values().filter(|using| using.is_product == is_product) {
-                if let Some(scheme) = self.scheme(using) {
+            for (&value, using) in uses.iter().filter(|(_, using)| using.is_product == is_product) {
+                if let Some(scheme) = self.scheme(&old[value], using) {
                     schemes.entry(using.weight).or_insert(scheme);
                 }
             }
@@ -91,11 +91,13 @@ impl Lowering {
         Ok(new)
     }
 
-    fn scheme(&self, using: &Use) -> Option<Scheme> {
+    fn scheme(&self, node: &Node, using: &Use) -> Option<Scheme> {
         let by_column = Scheme::Int8 { terms: using.terms.clone() };
         let longest = using.terms.iter().copied().max_by_key(|&axis| using.shape[axis])?;
         match self.precision.weights {
-            Some(Storage::Int4) if using.shape[longest] >= BLOCK => Some(Scheme::Int4 { axis: longest }),
+            Some(Storage::Int4) if using.shape[longest] >= BLOCK => {
+                Some(Scheme::Int4 { axis: longest, paired: !using.is_plain(node) })
+            }
             Some(Storage::Int4 | Storage::Int8) => Some(by_column),
             _ if self.precision.multiplies_bytes && using.is_product => Some(by_column),
             Some(Storage::Float(dtype)) => Some(Scheme::Float(dtype)),
@@ -113,7 +115,6 @@ impl Lowering {
             let codes = b.constant(codes);
             return Ok(Some(Stored { codes, scales: None, decoded: b.cast(codes, DType::F32)? }));
         };
-        let zero = b.scalar(Scalar::from_i128(codes.dtype(), 0));
         let [codes, scales] = [(codes, "codes"), (scales, "scales")].map(|(part, name)| {
             b.set_origin(&format!("{}.{name}", weight.origin), "");
             b.constant(part)
@@ -122,14 +123,19 @@ impl Lowering {
         let scales = b.view(scales, &weight.ty.shape, |at| {
             let position = |(axis, &position): (usize, &Dim)| match scheme {
                 Scheme::Int8 { terms } if terms.contains(&axis) => Dim::ZERO,
-                Scheme::Int4 { axis: blocked } if *blocked == axis => position.floor_div(BLOCK as i64),
+                Scheme::Int4 { axis: blocked, .. } if *blocked == axis => position.floor_div(BLOCK as i64),
                 _ => position,
             };
             at.iter().enumerate().map(position).collect()
         })?;
-        let decoded = b.map([codes, zero, scales], |[code, zero, scale]| {
-            (code.cast(DType::F32) - zero.cast(DType::F32)) * scale.cast(DType::F32)
-        })?;
+        let decoded = match *scheme {
+            Scheme::Int4 { axis, paired: true } => b.indexed(&weight.ty.shape, |at| {
+                let byte = Expr::read(codes, [&at[..axis], &[at[axis].floor_div(2)], &at[axis + 1..]].concat());
+                let code = (byte >> Expr::from(at[axis].modulo(2) * 4).cast(DType::U8)) & 15.0;
+                (code.cast(DType::F32) - 8.0) * Expr::read(scales, at.to_vec()).cast(DType::F32)
+            })?,
+            _ => b.map([codes, scales], |[code, scale]| code.cast(DType::F32) * scale.cast(DType::F32))?,
+        };
         Ok(Some(Stored { codes, scales: Some(scales), decoded }))
     }
 

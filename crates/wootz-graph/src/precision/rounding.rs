@@ -21,8 +21,9 @@ pub(super) enum Scheme {
     Float(DType),
     /// To -127..=127, with one scale for all positions along the axes `terms`.
     Int8 { terms: Vec<usize> },
-    /// To -8..=7, with a scale for each [`BLOCK`] positions along `axis`.
-    Int4 { axis: usize },
+    /// To -8..=7, with a scale for each [`BLOCK`] positions along `axis`. If they are `paired`, two neighbours along it
+    /// share a u8, lowest first, each plus 8.
+    Int4 { axis: usize, paired: bool },
 }
 
 /// Each element is its code, times its scale if there are any. Both have the weight's rank.
@@ -45,7 +46,10 @@ impl Scheme {
             Scheme::Float(dtype) => (peak <= bf16::MAX.to_f32())
                 .then(|| floats(elements, shape, dtype, |x| bf16::from_f32(x).to_le_bytes())),
             Scheme::Int8 { ref terms } => (peak < MASK).then(|| by_column(elements, shape, terms)),
-            Scheme::Int4 { axis } => (peak < MASK).then(|| by_block(elements, shape, axis)),
+            Scheme::Int4 { axis, paired } => (peak < MASK).then(|| {
+                let Rounded { codes, scales } = by_block(elements, shape, axis);
+                Rounded { codes: if paired { in_pairs(&codes, axis) } else { codes }, scales }
+            }),
         }
     }
 }
@@ -138,6 +142,16 @@ fn by_block(elements: &[[u8; 4]], shape: &[usize], axis: usize) -> Rounded {
         }
     });
     Rounded { codes: tensor(DType::I4, shape, codes), scales: Some(stored) }
+}
+
+fn in_pairs(codes: &Tensor, axis: usize) -> Tensor {
+    let mut shape = codes.shape().to_vec();
+    let inner: usize = shape[axis + 1..].iter().product();
+    let pairs = codes.bytes().chunks(shape[axis] * inner).flat_map(|line| line.chunks(2 * inner));
+    let field = |code: Option<&u8>| code.map_or(0, |code| code.wrapping_add(8));
+    let bytes = pairs.flat_map(|pair| (0..inner).map(move |at| field(pair.get(at)) | field(pair.get(inner + at)) << 4));
+    shape[axis] = shape[axis].div_ceil(2);
+    tensor(DType::U8, &shape, bytes.collect())
 }
 
 /// Tries several sets of codes, each with its least-squares scale, and keeps the scale that leaves the least error.

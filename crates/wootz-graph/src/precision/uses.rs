@@ -1,10 +1,10 @@
 //! Finds the products and gathers whose f32 weights are worth rounding.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::fold::SMALL;
 use crate::index::compose;
-use crate::{Binary, DType, Dim, Formula, Graph, Index, Op, Step, ValueId};
+use crate::{Binary, DType, Dim, Formula, Graph, Index, Node, Op, Step, ValueId};
 
 /// With fewer elements than this to each scale, the scales take much of the room that is saved.
 const MIN_TERMS: usize = 16;
@@ -21,6 +21,14 @@ pub(super) struct Use {
     /// The constant's axes that a product sums over, or that make up one row of a table.
     pub terms: Vec<usize>,
     pub is_product: bool,
+}
+
+impl Use {
+    /// Whether the node is a gather or a product with one matrix. The kernels store their 4-bit codes in 4 bits.
+    pub fn is_plain(&self, node: &Node) -> bool {
+        let Op::Contraction { extents, .. } = &node.op else { return true };
+        extents.len() == 1 && BTreeSet::from_iter(self.index.iter().flat_map(|position| position.vars())).len() == 2
+    }
 }
 
 /// The uses, by the node that makes each.

@@ -173,6 +173,19 @@ fn other_readers_keep_the_original() {
     assert_eq!(result(&lowered(&graph, stored_as(Storage::Int4)), &identity(80)), numbers(&weight));
 }
 
+#[test]
+fn a_batch_of_matrices_has_two_codes_in_each_byte() {
+    let (weight, mut b) = (bell(&[2, 45, 50], 13), Builder::default());
+    let (x, w) = (b.input("x", DType::F32, &fixed(&[45, 45])).unwrap(), b.constant(weight.clone()));
+    let y = b.contract([x, w], &fixed(&[2, 45, 50]), &fixed(&[45]), |at, k| {
+        [vec![at[1], k[0]], vec![at[0], k[0], at[2]]].map(|index| Access { index, padded: false })
+    });
+    b.output("y", y.unwrap());
+    let graph = lowered(&b.finish(), stored_as(Storage::Int4));
+    assert_eq!(constants(&graph), ["u8[2, 23, 50]", "f16[2, 2, 50]"]);
+    assert!(rms_error(&result(&graph, &identity(45)), &numbers(&weight)) < 0.08);
+}
+
 fn multiplies_bytes(graph: &Graph) -> bool {
     graph.nodes.iter().any(|node| matches!(node.op, Op::Contraction { .. }) && node.ty.dtype == DType::I32)
 }
