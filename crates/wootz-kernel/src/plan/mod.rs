@@ -16,6 +16,7 @@ mod gains;
 mod group;
 mod inline;
 mod layout;
+mod magnitudes;
 mod memory;
 mod product;
 mod prologue;
@@ -73,7 +74,7 @@ fn make_block(graph: &Graph, target: &Target, options: &Options, is_nested: bool
         gains::fold(&mut plan);
     }
     decoding::read_narrow_caches(&mut plan);
-    plan.stages.iter_mut().for_each(rounding::shorten);
+    rounding::shorten(&mut plan);
     layout::lay_out(&mut plan, options);
     if !options.strict_math && !options.small {
         winograd::choose(&mut plan);

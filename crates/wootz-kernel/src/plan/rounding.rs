@@ -6,29 +6,37 @@
 use wootz_graph::{Binary, DType, Formula, Scalar, Step, StepId, Unary};
 
 use super::codes::is_byte;
-use super::{Core, Stage, needed_steps};
+use super::{Core, Plan, Stage, magnitudes, needed_steps};
 
 /// Floats near this are one apart, and its low bits are zeros.
 const SHIFTER: f64 = 12_582_912.0;
 
-/// Rewrites the formulas of `stage`.
-pub(super) fn shorten(stage: &mut Stage) {
-    shorten_formula(&mut stage.value);
-    if let Core::Reduce(_, term) = &mut stage.core {
-        shorten_formula(term);
+/// Rewrites the formulas of every stage.
+pub(super) fn shorten(plan: &mut Plan) {
+    for number in 0..plan.stages.len() {
+        let stage = &plan.stages[number];
+        let term = if let Core::Reduce(op, term) = &stage.core { Some((*op, term)) } else { None };
+        let core = term.and_then(|(op, term)| Some(Core::Reduce(op, shortened(plan, stage, term)?)));
+        if let Some(value) = shortened(plan, stage, &stage.value) {
+            plan.stages[number].value = value;
+        }
+        if let Some(core) = core {
+            plan.stages[number].core = core;
+        }
     }
 }
 
-fn shorten_formula(formula: &mut Formula) {
-    if !formula.steps().iter().any(|&(_, dtype)| is_byte(dtype)) {
-        return;
-    }
+/// One of the stage's formulas, rewritten, if it has bytes.
+fn shortened(plan: &Plan, stage: &Stage, formula: &Formula) -> Option<Formula> {
+    formula.steps().iter().find(|&&(_, dtype)| is_byte(dtype))?;
+    let magnitudes = magnitudes::of(plan, stage, formula);
     let (mut writer, mut ids) = (Writer { new: Formula::default(), codes: vec![] }, Vec::<StepId>::new());
     for (step, dtype) in formula.steps() {
+        let may_meet_nan = step.uses().iter().any(|id| magnitudes[id.number()].is_infinite());
         let step = step.renamed(|id| ids[id.number()]);
-        ids.push(writer.shorter(&step, *dtype).unwrap_or_else(|| writer.new.push(step, *dtype)));
+        ids.push(writer.shorter(&step, *dtype, may_meet_nan).unwrap_or_else(|| writer.new.push(step, *dtype)));
     }
-    *formula = needed_steps(&writer.new, ids[formula.result().number()]);
+    Some(needed_steps(&writer.new, ids[formula.result().number()]))
 }
 
 /// A byte that the formula computes.
@@ -39,6 +47,8 @@ struct Code {
     zero: StepId,
     /// The code less the zero point, plus [`SHIFTER`], in f32.
     shifted: StepId,
+    /// The same, but with no upper limit.
+    uncapped: StepId,
 }
 
 struct Writer {
@@ -48,9 +58,16 @@ struct Writer {
 
 impl Writer {
     /// A quicker way to compute `step`, if there is one.
-    fn shorter(&mut self, step: &Step, dtype: DType) -> Option<StepId> {
+    fn shorter(&mut self, step: &Step, dtype: DType, may_meet_nan: bool) -> Option<StepId> {
         match *step {
-            Step::Cast(x) if is_byte(dtype) && self.new.dtype(x) == DType::F32 => self.encode(x, dtype),
+            Step::Cast(x) if is_byte(dtype) && self.new.dtype(x) == DType::F32 => self.encode(x, dtype, may_meet_nan),
+            // A signed code that is shifted to u8 is the code of a zero point 128 higher.
+            Step::Binary(Binary::Xor, x, sign) if dtype == DType::U8 && self.literal(sign) == Some(128.0) => {
+                let Step::Cast(signed) = *self.new.step(x) else { return None };
+                let code = *self.codes.iter().find(|code| code.id == signed)?;
+                let zero = self.number(self.literal(code.zero)? + 128.0);
+                Some(self.pack(zero, [code.shifted, code.uncapped], dtype))
+            }
             Step::Cast(x) if dtype == DType::F32 => {
                 let Code { zero, shifted, .. } = *self.codes.iter().find(|code| code.id == x)?;
                 let shifter = self.number(SHIFTER);
@@ -72,7 +89,7 @@ impl Writer {
     }
 
     /// The cast of `sum` to the byte `dtype`, if it is a rounded number plus a zero point of that type.
-    fn encode(&mut self, sum: StepId, dtype: DType) -> Option<StepId> {
+    fn encode(&mut self, sum: StepId, dtype: DType, may_be_nan: bool) -> Option<StepId> {
         let (rounded, zero) = match *self.new.step(sum) {
             Step::Binary(Binary::Add, rounded, zero) => (rounded, zero),
             _ => (sum, self.number(0.0)),
@@ -91,26 +108,28 @@ impl Writer {
             self.binary(Binary::Sub, code, zero)
         });
         // NaN has the code 0. Where that is the least, the comparison with `low` sees to it.
-        if dtype.is_signed() {
+        if dtype.is_signed() && may_be_nan {
             x = self.choose(Binary::Equal, [x, x], [x, none]);
         }
         let x = self.choose(Binary::Less, [low, x], [x, low]);
         let (capped, shifter) = (self.choose(Binary::Less, [x, high], [x, high]), self.number(SHIFTER));
-        let shifted = self.binary(Binary::Add, capped, shifter);
+        let shifted = [capped, x].map(|x| self.binary(Binary::Add, x, shifter));
+        Some(self.pack(zero, shifted, dtype))
+    }
 
-        // The byte itself is capped as an integer, which the instructions that pack it do for nothing.
-        let [bits, origin] = [(Binary::Add, x, shifter), (Binary::Sub, shifter, zero)].map(|(op, a, b)| {
-            let float = self.binary(op, a, b);
-            self.new.push(Step::Unary(Unary::Reinterpret(DType::I32), float), DType::I32)
-        });
+    /// The byte of a [`Code`]. It is capped as an integer, which the instructions that pack it do for nothing.
+    fn pack(&mut self, zero: StepId, [shifted, uncapped]: [StepId; 2], dtype: DType) -> StepId {
+        let shifter = self.number(SHIFTER);
+        let [bits, origin] = [uncapped, self.binary(Binary::Sub, shifter, zero)]
+            .map(|float| self.new.push(Step::Unary(Unary::Reinterpret(DType::I32), float), DType::I32));
         let mut code = self.new.push(Step::Binary(Binary::Sub, bits, origin), DType::I32);
-        for (op, limit) in [(Binary::Max, least), (Binary::Min, greatest)] {
+        for (op, limit) in [(Binary::Max, Scalar::lowest(dtype)), (Binary::Min, Scalar::highest(dtype))] {
             let limit = self.new.push(Step::Const(limit.cast(DType::I32)), DType::I32);
             code = self.new.push(Step::Binary(op, code, limit), DType::I32);
         }
         let id = self.new.push(Step::Cast(code), dtype);
-        self.codes.push(Code { id, zero, shifted });
-        Some(id)
+        self.codes.push(Code { id, zero, shifted, uncapped });
+        id
     }
 
     /// `chosen` where `test` holds of `a` and `b`, and otherwise `other`.

@@ -181,6 +181,19 @@ fn quantising_rounds_ties_and_saturates_every_float() {
 }
 
 #[test]
+fn a_bias_that_is_not_finite_reaches_the_codes() {
+    let build = |net: &mut Network| {
+        let (x, w) = (net.round("x", 1.0 / 128.0, 127), net.weight(&[8, 16], 1));
+        let bias = net.constant(&f32s(&[16], &[0.5, f32::NAN, f32::INFINITY, f32::NEG_INFINITY].repeat(4)));
+        let y = net.node("Gemm", &format!("{x}, {w}, {bias}"), []);
+        net.round(&y, 1.0 / 16.0, 99)
+    };
+    for types in TYPES {
+        check_network("n, 8", types, build, &[&[3]]);
+    }
+}
+
+#[test]
 fn dynamic_quantisation_feeds_products_and_padded_convolutions() {
     let random = &mut Random(3);
     let model = Model::new(19).input("x", DType::F32, "n, 5, 6, w").node("DynamicQuantizeLinear", "x", "q, s, z", []);
