@@ -4,7 +4,7 @@ use wootz_graph::{Binary, DType, Dim, Reduce, Step, StepId};
 
 use super::{Core, Element, Plan, Stage};
 
-/// A sliding reduction of f32 elements or bytes, perhaps times a filter's. Both are consecutive along the `column` variable.
+/// A sliding reduction of f32 elements or bytes, perhaps times a filter's. Both run along the `column` variable.
 pub struct Window<'a> {
     pub op: Reduce,
     /// The type of the terms, to which the input's elements are cast.

@@ -38,7 +38,7 @@ pub fn qlinear_conv(b: &mut Builder, node: &Node) -> Result<ValueId> {
     requantize(b, sums, unit, output)
 }
 
-/// The f32 convolution of `operands`, from their codes, if they are dequantised bytes whose scales can wait for the sum.
+/// The f32 convolution of `operands`, from their codes, if they are decoded bytes whose scales can wait for the sum.
 pub fn convolve_codes(b: &mut Builder, node: &Node, operands: [ValueId; 2]) -> Result<Option<ValueId>> {
     let Some([x, w]) = node.codebook().factors(b, operands)? else { return Ok(None) };
     let rank = Filters::new(b, node, operands[0], operands[1])?.window.0.len() + 2;

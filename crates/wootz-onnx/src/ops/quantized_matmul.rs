@@ -1,6 +1,6 @@
 //! Matrix products of quantised operands.
 //!
-//! Invariant: bytes are contracted as u8 on the left and i8 on the right, with i32 sums, so weights stay small. The zero
+//! Invariant: bytes are contracted as u8 on the left and i8 on the right, in i32, so weights stay small. The zero
 //! points follow as corrections: `Σ (x - zx)(w - zw) = Σ x w - zw Σ x - zx Σ (w - zw)`, which holds when sums wrap.
 
 use wootz_graph::{Builder, DType, Dim, Expr, Reduce, Result, ValueId};
