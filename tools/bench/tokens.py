@@ -2,7 +2,7 @@
 
 Each figure is the median of several rounds. wootz runs through examples/generate. It and onnxruntime are timed from
 Python, choose each token, take turns, and start from a made-up context. llama.cpp's figure is that of llama-bench,
-with or without flash attention, whichever is faster. Its row names the instructions that it was built for:
+with flash attention as in its other programs. Its row names the instructions that it was built for:
 conda-forge's builds use no AVX, so give --llama-bench one that was built for this CPU to see it at its best.
 """
 
@@ -111,8 +111,8 @@ def take_turns(starts: dict[str, Start], context: int, tokens: int, rounds: int)
     return {label: statistics.median(each) for label, each in rates.items()}
 
 
-def llama_rate(program: Path, model: Path, context: int, threads: int, tokens: int, rounds: int) -> float:
-    sizes = {"-p": 0, "-n": tokens, "-d": context, "-t": threads, "-r": rounds, "-fa": "0,1", "-o": "json"}
+def llama_rate(program: Path, model: Path, context: int, threads: int, tokens: int, rounds: int, flash: str) -> float:
+    sizes = {"-p": 0, "-n": tokens, "-d": context, "-t": threads, "-r": rounds, "-fa": flash, "-o": "json"}
     command = [str(word) for word in (program, "-m", model, *(word for pair in sizes.items() for word in pair))]
     done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode != 0:
@@ -147,6 +147,7 @@ def main() -> None:
     parser.add_argument("zoo", type=Path, help="holds smollm2 and smollm2-q4")
     parser.add_argument("folder", type=Path, help="for the libraries and the peers' models")
     parser.add_argument("--llama-bench", type=Path, required=True, metavar="PROGRAM")
+    parser.add_argument("--llama-flash", choices=["0", "1", "0,1"], default="1", help="0,1 takes the faster, slowly")
     parser.add_argument("--contexts", type=int, nargs="+", default=[128, 2048])
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--tokens", type=int, default=16, help="in each round")
@@ -176,7 +177,7 @@ def main() -> None:
         for context in arguments.contexts:
             sizes = (arguments.tokens, arguments.rounds)
             rates = take_turns(starts, context, *sizes)
-            rates[llama] = llama_rate(arguments.llama_bench, gguf, context, threads, *sizes)
+            rates[llama] = llama_rate(arguments.llama_bench, gguf, context, threads, *sizes, arguments.llama_flash)
             columns[f"context {context}, {threads} thread{'s' * (threads != 1)}"] = rates
 
     print(f"| Tokens per second | {' | '.join(columns)} |\n| --- |{' ---: |' * len(columns)}")
