@@ -31,7 +31,7 @@ def decode(model, execution, cache, bind_caches):
         execution.bind_input("queries", queries)
         bind_caches(past, new)
         execution.run()
-        result, expected = model(expected, rows, queries)
+        result, expected = model.run({"past": expected, "new": rows, "queries": queries}).values()
         past += new
         assert_array_equal(y, result)
         assert_array_equal(cache[:, :, :past], expected)
