@@ -246,3 +246,31 @@ fn random_graphs_keep_their_results_and_reach_a_fixed_point() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_small_weight_is_widened_by_folding_unless_only_products_and_gathers_read_it() -> Result<()> {
+    for is_also_summed in [false, true] {
+        let mut b = Builder::default();
+        let x = b.input("x", DType::F32, &fixed(&[50]))?;
+        let codes = b.constant(tensor(DType::I8, &[100, 50], (0..5000).map(|at| at % 101 - 50)));
+        let scales = b.constant(counting(&[100, 1]));
+        let table = b.map([codes, scales], |[code, scale]| code.cast(DType::F32) * scale.cast(DType::F32))?;
+        let access = |index: &[Dim]| wootz_graph::Access { index: index.into(), padded: false };
+        let y = b.contract([x, table], &fixed(&[100]), &fixed(&[50]), |at, k| [access(k), access(&[at[0], k[0]])])?;
+        let row = b.indexed(&fixed(&[50]), |at| {
+            let pick = Expr::read(x, [Dim::ZERO]).less(2.0).cast(DType::I64);
+            Expr::read(table, [wootz_graph::Position::from(pick), at[0].into()])
+        })?;
+        let sums = b.reduce(Reduce::Sum, table, &[0])?;
+        [y, row].into_iter().chain(is_also_summed.then_some(sums)).for_each(|value| b.output("y", value));
+        let after = optimized(&b.finish());
+        let readers = |wanted: DType| {
+            let is_table =
+                |&value: &ValueId| after[value].ty.dtype == wanted && after[value].ty.shape == fixed(&[100, 50]);
+            let is_stored = |value: &&ValueId| is_table(value) && matches!(after[**value].op, Op::Constant(_));
+            after.nodes.iter().flat_map(|node| &node.operands).filter(is_stored).count()
+        };
+        assert_eq!([readers(DType::I8), readers(DType::F32)], if is_also_summed { [0, 2] } else { [2, 0] });
+    }
+    Ok(())
+}

@@ -50,7 +50,7 @@ impl Words {
         if !matches!(lhs.dtype, DType::I8 | DType::U8) {
             // Larger filters gain more from Winograd's transforms in f32.
             let is_pointwise = stage.extents.iter().filter(|&&extent| extent != Dim::ONE).count() == 1;
-            let is_lowered = options.bf16 && is_pointwise && [lhs.dtype, rhs.dtype] == [DType::F32; 2];
+            let is_lowered = options.bf16 && is_pointwise && lhs.dtype == DType::F32;
             return weight.filter(|_| is_lowered).map(|_| Words::Bf16);
         }
         let (is_tame, reach) = weight.map_or((false, i64::MAX), |(weight, walk)| weight.survey_bytes(walk));

@@ -1,10 +1,11 @@
-//! Weights as panels of words: four bytes, or two f32 values rounded to bf16.
+//! Weights as panels of words: four bytes, or two floats rounded to bf16.
 
 use std::io::{self, Write};
 
 use wootz_graph::{DType, Scalar};
 
 use super::{Layout, Walk, Weight, count, offsets, spaced};
+use crate::floats::float_at;
 use crate::plan::PANEL;
 
 impl Weight {
@@ -34,7 +35,7 @@ impl Weight {
 
     /// The terms in one word.
     fn word_terms(&self) -> usize {
-        if self.tensor.dtype() == DType::F32 { 2 } else { 4 }
+        if self.tensor.dtype().is_float() { 2 } else { 4 }
     }
 
     /// The lines of one panel.
@@ -46,7 +47,7 @@ impl Weight {
         let (bytes, terms, per_word) =
             (self.tensor.bytes(), offsets(&walk.terms).collect::<Vec<_>>(), self.word_terms());
         let code = |at: usize| match per_word {
-            2 => Scalar::from_f64(DType::BF16, f32::from_le_bytes(bytes.as_chunks().0[at]).into()).bits() as u32,
+            2 => Scalar::from_f64(DType::BF16, float_at(self.tensor.dtype(), bytes, at).into()).bits() as u32,
             _ => bytes[at].into(),
         };
         let (columns, stride) = walk.columns;

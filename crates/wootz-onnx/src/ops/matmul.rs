@@ -3,7 +3,7 @@
 //! Invariant: each is one contraction, with the weights second and 16-bit floats widened to f32.
 //! Biases and factors follow as maps. The kernel crate's register tile relies on these forms.
 
-use wootz_graph::{Access, Builder, DType, Dim, Expr, Position, Reduce, Result, ValueId, index};
+use wootz_graph::{Access, Builder, DType, Decoding, Dim, Expr, Op, Position, Reduce, Result, Step, ValueId, index};
 
 use super::common::{broadcast_to, same_type, shape_of_rank, sizes_of, widen, with_shape, working_type};
 use super::gates::single_activation;
@@ -104,12 +104,32 @@ pub fn product(b: &mut Builder, operands: [ValueId; 2], transposed: [bool; 2]) -
     };
     // A vector is multiplied as a matrix of one row or column, which the result then drops.
     let shape = [&batch[..], &[rows.unwrap_or(Dim::ONE), columns.unwrap_or(Dim::ONE)]].concat();
-    let operands = [widen(b, operands[0])?, widen(b, operands[1])?];
+    let operands = [widen(b, operands[0])?, widen_weights(b, operands[1])?];
     let y = b.contract(operands, &shape, &[inner], |at, summed| {
         let (row, column) = (rows.and(Some(at[batch.len()])), columns.and(Some(at[batch.len() + 1])));
         [access(&lhs_batch, row, summed[0], !transposed[0]), access(&rhs_batch, column, summed[0], transposed[1])]
     })?;
     b.reshape(y, &batch.iter().copied().chain(rows).chain(columns).collect::<Vec<_>>())
+}
+
+/// As [`widen`], but codes that were decoded to 16-bit floats skip that rounding, so that they can stay codes.
+fn widen_weights(b: &mut Builder, weights: ValueId) -> Result<ValueId> {
+    let graph = b.graph();
+    let (node, view) = match &graph[weights].op {
+        Op::View(index) => (&graph[graph[weights].operands[0]], Some(index.clone())),
+        _ => (&graph[weights], None),
+    };
+    let is_decoded = |&x: &ValueId| match &graph[x].op {
+        Op::Map(formula) => Decoding::of(formula).is_some_and(|decoding| decoding.scale.is_some()),
+        _ => false,
+    };
+    let is_rounding = matches!(node.ty.dtype, DType::F16 | DType::BF16)
+        && matches!(&node.op, Op::Map(formula) if matches!(formula.steps(), [(Step::Operand(0), _), (Step::Cast(_), _)]));
+    match (node.operands.first().copied().filter(|x| is_rounding && is_decoded(x)), view) {
+        (Some(decoded), Some(index)) => b.view(decoded, &b.shape(weights), |_| index),
+        (Some(decoded), None) => Ok(decoded),
+        (None, _) => widen(b, weights),
+    }
 }
 
 /// Splits a shape into its batch, its outer size unless it is a vector, and its inner size.

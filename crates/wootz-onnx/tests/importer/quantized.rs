@@ -177,3 +177,20 @@ fn a_gguf_block_has_its_low_nibbles_first() {
     assert!(case("gguf:q4_0", 17).dynamic().contains("the number of bytes"));
     assert!(case("gguf:iq2_s", 18).dynamic().contains("must be one of"));
 }
+
+#[test]
+fn weights_that_are_decoded_to_f16_reach_a_product_as_codes() {
+    let model = wootz_onnx::testing::Model::new(21)
+        .input("x", DType::F16, "1, 128")
+        .weight("codes", &tensor(DType::I4, &[40, 128], (0..40 * 128).map(|at| at / 128 % 8 - 3)))
+        .weight("scales", &tensor(DType::F16, &[40, 4], [0.25; 160]))
+        .node("DequantizeLinear", "codes, scales", "rows", [int("axis", 1), int("block_size", 32)])
+        .node("Transpose", "rows", "columns", [])
+        .node("MatMul", "x, columns", "y", [])
+        .output("y");
+    let graph = optimize(model.import().unwrap()).unwrap();
+    let large = graph.nodes.iter().filter(|node| matches!(&node.op, Op::Constant(data) if data.len() > 160));
+    assert_eq!(Vec::from_iter(large.map(|node| node.ty.dtype)), [DType::I4]);
+    let y = wootz_graph::interpret(&graph, &[tensor(DType::F16, &[1, 128], [1.0; 128])]).unwrap();
+    assert_eq!(y, [tensor(DType::F16, &[1, 40], (0..40).map(|column| (column % 8 - 3) * 32))]);
+}

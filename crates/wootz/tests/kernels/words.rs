@@ -173,19 +173,22 @@ fn the_largest_sums_survive_winograds_transforms() {
 #[test]
 fn bf16_products_round_both_operands_where_the_cpu_gains() {
     let (random, options) = (&mut Random(5), Options { bf16: true, ..Options::default() });
-    let (x, w) = (random.tensor(DType::F32, &[9, 601]), random.tensor(DType::F32, &[601, 70]));
-    let mut b = Builder::default();
-    let operands = [b.input("x", DType::F32, &fixed([9, 601])).unwrap(), b.constant(w.clone())];
-    let y = matmul(&mut b, operands[0], operands[1]);
-    let (graph, target) = (finish(b, y), every_target().into_iter().find(|t| t.dots.contains(&Dot::Bf16)).unwrap());
-    assert_eq!(tiles(&graph, &Target::named("x86-64-v3").unwrap(), &options), ["1"]);
+    for (stored, plain) in [(DType::F32, &["1"][..]), (DType::F16, &["1", "1_from_f16", "1_from_f16_keep"])] {
+        let (x, w) = (random.tensor(DType::F32, &[9, 601]), random.tensor(stored, &[601, 70]));
+        let mut b = Builder::default();
+        let operands = [b.input("x", DType::F32, &fixed([9, 601])).unwrap(), b.constant(w.clone())];
+        let wide = b.cast(operands[1], DType::F32).unwrap();
+        let y = matmul(&mut b, operands[0], wide);
+        let (graph, target) = (finish(b, y), every_target().into_iter().find(|t| t.dots.contains(&Dot::Bf16)).unwrap());
+        assert_eq!(tiles(&graph, &Target::named("x86-64-v3").unwrap(), &options), plain);
 
-    let y = run(&load(&lower(&graph, &target, &options).unwrap()), std::slice::from_ref(&x)).unwrap();
-    let rounded = |x: Scalar| Scalar::from_f64(DType::BF16, x.to_f64()).to_f64();
-    for (at, actual) in y[0].iter().enumerate() {
-        let expected: f64 =
-            (0..601).map(|k| rounded(x.get(at / 70 * 601 + k)) * rounded(w.get(k * 70 + at % 70))).sum();
-        assert!((actual.to_f64() - expected).abs() < 1e-4, "element {at} is {actual:?}, expected {expected}");
+        let y = run(&load(&lower(&graph, &target, &options).unwrap()), std::slice::from_ref(&x)).unwrap();
+        let rounded = |x: Scalar| Scalar::from_f64(DType::BF16, x.to_f64()).to_f64();
+        for (at, actual) in y[0].iter().enumerate() {
+            let expected: f64 =
+                (0..601).map(|k| rounded(x.get(at / 70 * 601 + k)) * rounded(w.get(k * 70 + at % 70))).sum();
+            assert!((actual.to_f64() - expected).abs() < 1e-4, "element {at} is {actual:?}, expected {expected}");
+        }
     }
 }
 
