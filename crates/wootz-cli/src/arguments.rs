@@ -138,7 +138,8 @@ pub struct Build {
     /// Make an inner tensor an output, after the model's own
     #[arg(long = "output", value_name = "NAME")]
     pub outputs: Vec<String>,
-    /// native, x86-64, x86-64-v2, x86-64-v3 (AVX2) or x86-64-v4 (AVX-512) [default: native]
+    /// native, x86-64, x86-64-v2, x86-64-v3 (AVX2) or x86-64-v4 (AVX-512); also v3 with +vnni, v4 with +vnni or +vnni+bf16
+    /// [default: native]
     #[arg(long, value_name = "CPU")]
     pub target: Option<String>,
     /// speed, or size to keep the weights at their original size [default: speed]

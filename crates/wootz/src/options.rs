@@ -132,7 +132,8 @@ impl Options {
         self
     }
 
-    /// Chooses the CPU: `native`, `x86-64`, `x86-64-v2`, `x86-64-v3` or `x86-64-v4`.
+    /// Chooses the CPU: `native`, `x86-64`, `x86-64-v2`, `x86-64-v3` or `x86-64-v4`, or for their dot products,
+    /// `x86-64-v3+vnni`, `x86-64-v4+vnni` or `x86-64-v4+vnni+bf16`.
     pub fn target(mut self, cpu: impl Into<String>) -> Self {
         self.target = Some(cpu.into());
         self
