@@ -142,7 +142,9 @@ fn transforms(plan: &Plan, stage: &Stage, target: &Target) -> Option<Winograd> {
         let (var, [1, spacing]) = slides_along(plan, product, tap)? else { return None };
         let slides = Transform::all_whole(taps).map(|transform| Slide { tap, var, spacing, transform });
         let free = || all.iter().filter(|others| others.iter().all(|other| other.var != var));
-        all = slides.flat_map(|slide| free().map(move |others| [&others[..], &[slide.clone()]].concat())).collect();
+        all = slides
+            .flat_map(|slide| free().map(move |others| [&others[..], std::slice::from_ref(&slide)].concat()))
+            .collect();
     }
     let all = all.into_iter().map(|slides| Winograd { slides, slice: channels, prologue: None });
     let cost = |slides: &[Slide], products: i64| {
