@@ -127,6 +127,7 @@ static void unloads(void) {
 
 static void* run_many_times(void* unused) {
     for (int round = 0; round < 3000; round++) assert(run(1, NULL) == 3);
+    pause(); /* On a busy machine, the main thread may not have counted this one yet. */
     return unused;
 }
 
