@@ -248,10 +248,25 @@ impl<'f> Scope<'f> {
                     },
                 };
                 let mask = guard.into_iter().chain(lanes.and_then(|lanes| lanes.mask)).reduce(|a, b| a & b);
-                pointer.load_masked(mask, fill.spread(count))
+                match mask.filter(|mask| guard.is_some() && mask.lanes() > 1 && pointer.lanes() == 1) {
+                    Some(mask) => self.load_in_pieces(pointer, mask, fill),
+                    None => pointer.load_masked(mask, fill.spread(count)),
+                }
             }
         };
         arithmetic::from_stored(stored, dtype)
+    }
+
+    /// A masked load of one of the CPU's own vectors at a time. When LLVM splits a wider one, and only then finds that
+    /// a piece is wholly masked off, it can read that piece with no mask at all.
+    fn load_in_pieces(&self, pointer: Value<'f>, mask: Value<'f>, fill: Value<'f>) -> Value<'f> {
+        let (count, half) = (mask.lanes(), mask.lanes() / 2);
+        if count * fill.kind().bits() as usize <= self.target.hardware().lanes * 32 {
+            return pointer.load_masked(Some(mask), fill.spread(count));
+        }
+        let piece =
+            |first| self.load_in_pieces(pointer.offset(first as i64, fill.kind()), mask.slice(first, half), fill);
+        piece(0).shuffle(piece(half), 0..count)
     }
 
     /// Reads without a gather along an axis that, depending on the sizes at run time, may be broadcast.
