@@ -228,7 +228,7 @@ fn offsets(axes: &[Axis]) -> impl Iterator<Item = isize> + '_ {
 }
 
 fn write_narrow(source: &Tensor, stored: DType, out: &mut dyn Write) -> io::Result<()> {
-    let (bits, mut bytes) = (source.dtype().bits() as usize, Vec::new());
+    let (bits, mut bytes) = (source.dtype().bits(), Vec::new());
     source.bytes().chunks(1 << 16).try_for_each(|piece| {
         bytes.clear();
         if stored.is_float() {

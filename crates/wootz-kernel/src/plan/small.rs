@@ -101,7 +101,7 @@ fn lookup(plan: &Plan, decoder: &Stage, field: Field, at: &[Dim], extents: [usiz
         _ => return None,
     };
     let (tensor, buffer) = (&plan.weight(load)?.tensor, &plan[load.buffer]);
-    let (shift, bits) = field.bits.map_or((Dim::ZERO, buffer.dtype.bits() as usize), |(at, bits)| (at, bits as usize));
+    let (shift, bits) = field.bits.map_or((Dim::ZERO, buffer.dtype.bits()), |(at, bits)| (at, bits as usize));
     let position = flatten(&load.index, &buffer.shape) * (8 * buffer.dtype.size() as i64) + shift;
     Lookup::new(tensor.clone(), bits, position.substitute(at), extents)
 }

@@ -173,7 +173,7 @@ fn the_largest_sums_survive_winograds_transforms() {
 #[test]
 fn bf16_products_round_both_operands_where_the_cpu_gains() {
     let (random, options) = (&mut Random(5), Options { bf16: true, ..Options::default() });
-    for (stored, plain) in [(DType::F32, &["1"][..]), (DType::F16, &["1", "1_from_f16", "1_from_f16_keep"])] {
+    for (stored, plain) in [(DType::F32, &["1"][..]), (DType::F16, &["1_from_f16", "1_from_f16_keep", "1"])] {
         let (x, w) = (random.tensor(DType::F32, &[9, 601]), random.tensor(stored, &[601, 70]));
         let mut b = Builder::default();
         let operands = [b.input("x", DType::F32, &fixed([9, 601])).unwrap(), b.constant(w.clone())];
