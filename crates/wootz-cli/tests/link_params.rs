@@ -73,7 +73,7 @@ fn c_finds_the_same_tensors_in_all_three_forms() {
     }
     let ir = fs::read_to_string(folder.join("p.ll")).unwrap();
     assert!(!ir.contains("@main"));
-    let assembly = wootz_llvm::assembly(&ir, wootz_llvm::Cpu { name: "x86-64", features: "" }, "").unwrap();
+    let assembly = wootz_llvm::assembly(&ir, wootz_llvm::Cpu::baseline(wootz_llvm::Architecture::X86_64), "").unwrap();
     fs::write(folder.join("p.s"), assembly).unwrap();
     run(folder, 0, "cc", "-shared p.o -o relinked.so");
     run(folder, 0, "strip", "p.so -o stripped.so");

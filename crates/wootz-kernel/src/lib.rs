@@ -16,7 +16,7 @@ mod weight;
 
 pub use program::{Failure, FailureKind, Program, Scheduled};
 pub use signature::{Argument, Signature};
-pub use target::Target;
+pub use target::{Architecture, Target};
 pub use weight::Weight;
 pub use wootz_graph::Error;
 

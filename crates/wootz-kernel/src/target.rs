@@ -3,11 +3,27 @@
 use crate::Error;
 use crate::loops::Dot;
 
+/// An instruction set. One library holds code for one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Architecture {
+    /// AMD's and Intel's.
+    X86_64,
+    /// 64-bit Arm, little-endian.
+    Aarch64,
+}
+
+impl Architecture {
+    /// This machine's. On any other machine, where wootz only cross-compiles, it is x86-64.
+    pub const HOST: Self = if cfg!(target_arch = "aarch64") { Self::Aarch64 } else { Self::X86_64 };
+}
+
 /// What code generation needs to know of a CPU.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Target {
     /// Our name for it.
     pub name: &'static str,
+    /// Its instruction set.
+    pub architecture: Architecture,
     /// LLVM's name for the CPU.
     pub cpu: &'static str,
     /// What it has beyond `cpu`, in LLVM's notation.
@@ -28,6 +44,7 @@ pub struct Target {
 
 const V1: Target = Target {
     name: "x86-64",
+    architecture: Architecture::X86_64,
     cpu: "x86-64",
     features: "",
     dots: &[Dot::Halves],

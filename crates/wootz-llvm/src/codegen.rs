@@ -3,7 +3,7 @@
 //! Invariant: whatever LLVM objects to comes back as an `Err`. LLVM ends the process when a handler of a fatal error
 //! returns, so each module is compiled on a thread of its own, which such a handler puts to sleep for good.
 
-use crate::{Error, toolchain};
+use crate::{Architecture, Error, toolchain};
 use std::{
     cell::OnceCell,
     ffi::{CStr, CString, c_char, c_int, c_void},
@@ -15,7 +15,6 @@ use std::{
     thread,
 };
 
-const TRIPLE: &CStr = c"x86_64-unknown-linux-gnu";
 /// LLVM recurses along chains of values, which unrolled kernels make long.
 const STACK_BYTES: usize = 64 << 20;
 
@@ -26,13 +25,33 @@ const CODE_MODEL_DEFAULT: c_int = 0;
 const VERIFIER_RETURN_STATUS: c_int = 2;
 const SEVERITY_ERROR: c_int = 0;
 
-/// The x86-64 CPU that code is compiled for.
+/// The CPU that code is compiled for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Cpu<'a> {
+    /// Its instruction set.
+    pub architecture: Architecture,
     /// LLVM's name for it, such as `x86-64-v4`.
     pub name: &'a str,
     /// Changes to its features, such as `+avx512vnni,-avx512bf16`, or nothing.
     pub features: &'a str,
+}
+
+impl Cpu<'_> {
+    /// The least CPU of an architecture, for code that may run before any check.
+    pub const fn baseline(architecture: Architecture) -> Self {
+        let name = match architecture {
+            Architecture::X86_64 => "x86-64",
+            Architecture::Aarch64 => "generic",
+        };
+        Self { architecture, name, features: "" }
+    }
+}
+
+fn triple(architecture: Architecture) -> &'static CStr {
+    match architecture {
+        Architecture::X86_64 => c"x86_64-unknown-linux-gnu",
+        Architecture::Aarch64 => c"aarch64-unknown-linux-gnu",
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -63,8 +82,8 @@ fn compile(ir: &str, cpu: Cpu<'_>, passes: &str, file_type: FileType) -> Result<
     static LLVM: LazyLock<Result<Llvm, String>> = LazyLock::new(Llvm::start);
     let llvm = LLVM.as_ref().map_err(|why| Error::Toolchain(why.clone()))?;
     let text = |text: &str| CString::new(text).map_err(|_| Error::Compile(format!("{text:?} holds a NUL")));
-    let job =
-        Job { ir: ir.into(), cpu: text(cpu.name)?, features: text(cpu.features)?, passes: text(passes)?, file_type };
+    let (triple, features, cpu) = (triple(cpu.architecture), text(cpu.features)?, text(cpu.name)?);
+    let job = Job { ir: ir.into(), triple, cpu, features, passes: text(passes)?, file_type };
     let (sender, receiver) = mpsc::channel();
     let work = move || {
         OUTCOME.with(|outcome| outcome.set(sender)).expect("the thread is new");
@@ -109,6 +128,7 @@ struct Diagnostics<'a> {
 
 struct Job {
     ir: String,
+    triple: &'static CStr,
     cpu: CString,
     features: CString,
     passes: CString,
@@ -134,16 +154,16 @@ macro_rules! c_api {
         #[allow(non_snake_case)]
         struct Llvm {
             $($name: unsafe extern "C" fn($($argument),*) $(-> $result)?,)*
-            _library: libloading::Library,
+            library: libloading::Library,
         }
 
         impl Llvm {
             fn bind(library: libloading::Library) -> Result<Self, String> {
-                let lacks = |name| format!("this libLLVM lacks {name}: set WOOTZ_LLVM to one with the x86 back end");
+                let lacks = |name| format!("this libLLVM lacks {name}: set WOOTZ_LLVM to a complete one");
                 Ok(Self {
                     // SAFETY: each function has this type in LLVM's `llvm-c` headers, and the library is kept.
                     $($name: *unsafe { library.get(stringify!($name)) }.map_err(|_| lacks(stringify!($name)))?,)*
-                    _library: library,
+                    library,
                 })
             }
         }
@@ -151,11 +171,6 @@ macro_rules! c_api {
 }
 
 c_api! {
-    fn LLVMInitializeX86TargetInfo();
-    fn LLVMInitializeX86Target();
-    fn LLVMInitializeX86TargetMC();
-    fn LLVMInitializeX86AsmPrinter();
-    fn LLVMInitializeX86AsmParser();
     fn LLVMInstallFatalErrorHandler(unsafe extern "C" fn(Text));
     fn LLVMDisposeMessage(Message);
     fn LLVMContextCreate() -> Handle;
@@ -187,13 +202,17 @@ c_api! {
 impl Llvm {
     fn start() -> Result<Self, String> {
         let llvm = Self::bind(toolchain::open_llvm()?)?;
-        // SAFETY: this runs once, before any other use.
+        // SAFETY: this runs once, before any other use. Each function has this type in `llvm-c/Target.h`.
         unsafe {
-            (llvm.LLVMInitializeX86TargetInfo)();
-            (llvm.LLVMInitializeX86Target)();
-            (llvm.LLVMInitializeX86TargetMC)();
-            (llvm.LLVMInitializeX86AsmPrinter)();
-            (llvm.LLVMInitializeX86AsmParser)();
+            // LLVM may be built without a back end, and then says so when it is asked for that triple.
+            for back_end in ["X86", "AArch64"] {
+                for part in ["TargetInfo", "Target", "TargetMC", "AsmPrinter", "AsmParser"] {
+                    let name = format!("LLVMInitialize{back_end}{part}");
+                    if let Ok(initialise) = llvm.library.get::<unsafe extern "C" fn()>(name.as_str()) {
+                        initialise();
+                    }
+                }
+            }
             (llvm.LLVMInstallFatalErrorHandler)(on_fatal_error);
         }
         Ok(llvm)
@@ -223,7 +242,7 @@ impl Llvm {
     }
 
     fn target_machine(&self, job: &Job) -> Result<Owned, String> {
-        let (triple, mut target) = (TRIPLE.as_ptr(), ptr::null_mut());
+        let (triple, mut target) = (job.triple.as_ptr(), ptr::null_mut());
         // SAFETY: the strings outlive the calls, which copy them.
         unsafe {
             self.attempt(|message| (self.LLVMGetTargetFromTriple)(triple, &mut target, message))?;
@@ -234,14 +253,14 @@ impl Llvm {
         }
     }
 
-    fn parse(&self, ir: &str, context: &Owned, machine: &Owned) -> Result<Owned, String> {
+    fn parse(&self, Job { ir, triple, .. }: &Job, context: &Owned, machine: &Owned) -> Result<Owned, String> {
         let mut module = ptr::null_mut();
         // SAFETY: the handles are live. The text ends in the NUL that the parser needs, and outlives its buffer.
         unsafe {
             let layout = Owned((self.LLVMCreateTargetDataLayout)(machine.0), self.LLVMDisposeTargetData);
             let layout = self.take_message((self.LLVMCopyStringRepOfTargetData)(layout.0));
             // The parser needs the layout to choose default alignments. No line is added, so errors keep their numbers.
-            let text = format!("target datalayout = {layout:?} target triple = {TRIPLE:?} {ir}\0");
+            let text = format!("target datalayout = {layout:?} target triple = {triple:?} {ir}\0");
             let wrap = self.LLVMCreateMemoryBufferWithMemoryRange;
             let buffer =
                 Owned(wrap(text.as_ptr().cast(), text.len() - 1, c"model".as_ptr(), 1), self.LLVMDisposeMemoryBuffer);
@@ -274,7 +293,7 @@ impl Llvm {
             let context = Owned((self.LLVMContextCreate)(), self.LLVMContextDispose);
             (self.LLVMContextSetDiagnosticHandler)(context.0, on_diagnostic, (&raw mut diagnostics).cast());
             let machine = self.target_machine(job)?;
-            let module = self.parse(&job.ir, &context, &machine)?;
+            let module = self.parse(job, &context, &machine)?;
             if !job.passes.is_empty() {
                 self.optimise(&module, &machine, &job.passes)?;
             }

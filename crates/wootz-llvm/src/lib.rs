@@ -16,6 +16,7 @@ pub use codegen::{Cpu, assembly};
 pub use link::{LibraryParts, link_library};
 pub use parameters::{Form, Parameter, ParameterFile};
 pub use program::{assembly_text, build_library, llvm_text};
+pub use wootz_kernel::Architecture;
 
 /// Why a library could not be made.
 #[derive(Debug, thiserror::Error)]

@@ -136,7 +136,7 @@ fn write_inputs(
 }
 
 /// The CPU for code that may run before any check.
-pub(crate) const BASELINE: Cpu<'_> = Cpu { name: "x86-64", features: "" };
+pub(crate) const BASELINE: Cpu<'_> = Cpu::baseline(crate::Architecture::HOST);
 const HUGE_PAGE: u64 = 2 << 20;
 /// Weights of this size outrun the CPU's cache of address translations, and kernels that stream them stall on each page.
 const MIN_HUGE_BYTES: u64 = 8 << 20;

@@ -54,7 +54,7 @@ pub fn assembly_text(program: &Program) -> Result<String, Error> {
 }
 
 fn cpu(program: &Program) -> Cpu<'_> {
-    Cpu { name: program.target.cpu, features: program.target.features }
+    Cpu { architecture: program.target.architecture, name: program.target.cpu, features: program.target.features }
 }
 
 fn describe(program: &Program) -> Descriptor {

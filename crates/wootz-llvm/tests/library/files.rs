@@ -139,9 +139,9 @@ fn a_wrong_toolchain_setting_is_named_and_not_passed_over() {
 fn assembly_follows_the_cpu_and_the_passes() {
     let ir = "define <16 x float> @f(<16 x float> %x) { %y = fadd <16 x float> %x, %x ret <16 x float> %y }
               define internal void @unused() { ret void }";
-    let wide = assembly(ir, Cpu { name: "x86-64-v4", features: "" }, "globaldce").unwrap();
+    let wide = assembly(ir, Cpu { name: "x86-64-v4", ..BASELINE }, "globaldce").unwrap();
     assert!(wide.contains("%zmm0") && !wide.contains("unused"), "{wide}");
-    let narrow = assembly(ir, Cpu { name: "x86-64", features: "+avx" }, "").unwrap();
+    let narrow = assembly(ir, Cpu { features: "+avx", ..BASELINE }, "").unwrap();
     assert!(narrow.contains("%ymm1") && narrow.contains("unused"), "{narrow}");
 }
 

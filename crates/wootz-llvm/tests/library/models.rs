@@ -14,7 +14,7 @@ use wootz_abi::{
 };
 use wootz_llvm::{Cpu, Error, LibraryParts, link_library};
 
-pub const BASELINE: Cpu<'_> = Cpu { name: "x86-64", features: "" };
+pub const BASELINE: Cpu<'_> = Cpu::baseline(wootz_llvm::Architecture::X86_64);
 
 /// The parts of a library, owned.
 pub struct Model {
