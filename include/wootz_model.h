@@ -123,7 +123,8 @@ enum {
     WOOTZ_INSUFFICIENT_WORKSPACE = 6, /* Try again with at least workspace_needed. */
     WOOTZ_CANCELLED = 7,              /* The cancel flag was set. */
     WOOTZ_INTERNAL_ERROR = 8,         /* A bug in wootz. */
-    WOOTZ_EXTERNAL_ERROR = 9          /* An external function failed with a kind of error that is not above. */
+    WOOTZ_EXTERNAL_ERROR = 9,         /* An external function failed with a kind of error that is not above. */
+    WOOTZ_UNSUPPORTED_CPU = 10        /* The CPU lacks instructions that the library was compiled to use. */
 };
 
 /* Where an output goes. */

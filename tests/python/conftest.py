@@ -38,7 +38,7 @@ def digits(compiled):
 
 @pytest.fixture(scope="session")
 def sum_and_product(compiled):
-    return compiled(models.sum_and_product(), "--target", "x86-64")  # valgrind cannot run AVX-512.
+    return compiled(models.sum_and_product(), "--target", "x86-64-v1")  # valgrind cannot run AVX-512.
 
 
 @pytest.fixture(scope="session")

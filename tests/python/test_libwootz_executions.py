@@ -16,7 +16,7 @@ def look_up(compiled):
     net = models.Net()
     ids, table = net.input("ids", [1], np.int64), net.input("table", [4])
     net.weights.append(numpy_helper.from_array(np.float32([10, 20, 30, 40]), table))
-    return compiled(net.finish(net.Gather(table, ids)), "--target", "x86-64", "--overridable", table)
+    return compiled(net.finish(net.Gather(table, ids)), "--target", "x86-64-v1", "--overridable", table)
 
 
 def build(source, folder, library):
@@ -34,7 +34,7 @@ def test_a_c_host(tmp_path, sum_and_product, look_up, library):
 
 def test_a_cache_from_c(tmp_path, compiled):
     host = build(ROOT / "tests/c/cache.c", tmp_path, "libwootz.so")
-    run(*VALGRIND, host, compiled(models.attention_step(), "--target", "x86-64"))
+    run(*VALGRIND, host, compiled(models.attention_step(), "--target", "x86-64-v1"))
 
 
 def test_the_documented_example(tmp_path, sum_and_product):

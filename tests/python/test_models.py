@@ -6,8 +6,8 @@ import onnxruntime
 import pytest
 import tvm_ffi
 
-# x86-64 runs everywhere, and has the narrowest vectors.
-OPTIONS = [(), ("--strict-math",), ("--target", "x86-64")]
+# x86-64-v1 runs everywhere, and has the narrowest vectors.
+OPTIONS = [(), ("--strict-math",), ("--target", "x86-64-v1")]
 TOLERANCE = 1e-4  # As a share of an output's largest magnitude.
 
 

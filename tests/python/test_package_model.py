@@ -86,8 +86,8 @@ def test_the_signature_is_described(pair):
 def test_options_are_keywords():
     source = models.sum_and_product()
     assert wootz.compile(source, dims={"batch": np.int64(2)}).inputs[0].shape == (2, 5)
-    model = wootz.compile(source, shapes={"left": (3, 5)}, constants={"right": X[::-1]}, target="x86-64")
-    assert (model.target, [info.name for info in model.inputs]) == ("x86-64", ["left"])
+    model = wootz.compile(source, shapes={"left": (3, 5)}, constants={"right": X[::-1]}, target="x86-64-v1")
+    assert (model.target, [info.name for info in model.inputs]) == ("x86-64-v1", ["left"])
     np.testing.assert_array_equal(model.run({"left": X})["sum"], X + X[::-1])
     subnormal = np.full((1, 5), 1e-40, np.float32)
     check_pair(wootz.compile(source, strict_math=True), subnormal, subnormal)

@@ -79,9 +79,9 @@ def test_every_option_and_the_version_are_in_the_key(path, cache, monkeypatch):
     choices += [{"constants": {"left": X}}, {"constants": {"left": -X}}, {"target": "x86-64-v2"}, {"optimize": "size"}]
     choices += [{"weights": "int8"}, {"weights": "int4"}, {"compute": "int8"}]
     for options in choices:
-        wootz.InferenceSession(path, **{"target": "x86-64", **options})
+        wootz.InferenceSession(path, **{"target": "x86-64-v1", **options})
     monkeypatch.setattr(wootz._cache, "_COMPILER", "another")
-    wootz.InferenceSession(path, target="x86-64")
+    wootz.InferenceSession(path, target="x86-64-v1")
     wootz.InferenceSession(path, cache=False)
     assert len(entries(cache)) == len(choices) + 1
 

@@ -16,7 +16,7 @@ EXPECTED = [np.float32([7, -2, 3]), np.float32([[8, -1, 4], [9, 0, 5]])]
 
 @pytest.fixture(scope="module")
 def sifting(compiled):
-    return compiled(models.sifting(), "--target", "x86-64")  # valgrind cannot run AVX-512.
+    return compiled(models.sifting(), "--target", "x86-64-v1")  # valgrind cannot run AVX-512.
 
 
 def check(found, expected=EXPECTED):

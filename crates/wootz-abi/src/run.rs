@@ -48,6 +48,8 @@ impl Status {
     pub const INTERNAL_ERROR: Self = Self(8);
     /// An external function failed with a kind of error that has no status of its own.
     pub const EXTERNAL_ERROR: Self = Self(9);
+    /// The CPU lacks instructions that the library was compiled to use.
+    pub const UNSUPPORTED_CPU: Self = Self(10);
 
     /// The statuses that stand for a kind of error in the packed convention.
     pub const KINDS: [(Self, &CStr); 4] = [

@@ -23,6 +23,8 @@ pub enum Command {
     Check(Check),
     /// Describe a model or a library, and say what keeps a model from compiling
     Inspect(Inspect),
+    /// List the CPUs that --target can name
+    Targets,
     /// Turn a file of tensors into linked constants that can be looked up by name
     LinkParams(LinkParams),
     /// Serve models or libraries over HTTP, in the Open Inference Protocol
@@ -138,8 +140,7 @@ pub struct Build {
     /// Make an inner tensor an output, after the model's own
     #[arg(long = "output", value_name = "NAME")]
     pub outputs: Vec<String>,
-    /// native, x86-64, x86-64-v2, x86-64-v3 (AVX2) or x86-64-v4 (AVX-512); also v3 with +vnni, v4 with +vnni or +vnni+bf16
-    /// [default: native]
+    /// native, x86-64 (code for all levels), x86-64-v3, aarch64, or another that `wootz targets` lists [default: native]
     #[arg(long, value_name = "CPU")]
     pub target: Option<String>,
     /// speed, or size to keep the weights at their original size [default: speed]

@@ -91,7 +91,10 @@ fn model_json(model: &Survey, obstacles: &[String]) -> Value {
 fn library_text(library: &Descriptor, list_weights: bool) -> String {
     let mut table = Table::default();
     let kind = if library.outputs.is_empty() { "parameters" } else { "library" };
-    table.row(kind, format!("for {}{}", library.target, if library.strict_math { ", strict math" } else { "" }));
+    table.row(kind, format!("for {}, in format {}", library.target, library.format_version));
+    if !library.options.is_empty() {
+        table.row("options", library.options.join(" "));
+    }
     for (label, ports) in [("input", &library.inputs), ("output", &library.outputs)] {
         for port in ports {
             let how = port.cache_axis.map_or(String::new(), |axis| format!(" in place along axis {axis}"));
@@ -134,7 +137,9 @@ fn library_json(library: &Descriptor) -> Value {
         "weight_count": library.weights.len(),
         "weight_bytes": weight_bytes(library),
         "weights": Value::from_iter(by_name(library).map(weight)),
+        "format_version": library.format_version,
         "target": library.target,
+        "options": library.options,
         "strict_math": library.strict_math,
     })
 }

@@ -19,6 +19,7 @@ mod run;
 mod serve;
 mod subject;
 mod summary;
+mod targets;
 mod terminal;
 
 use std::process::ExitCode;
@@ -34,6 +35,7 @@ fn main() -> ExitCode {
         Command::Profile(arguments) => profile::profile(&arguments),
         Command::Check(arguments) => check::check(&arguments),
         Command::Inspect(arguments) => inspect::inspect(&arguments),
+        Command::Targets => Ok(targets::targets()),
         Command::Serve(arguments) => serve::serve(arguments),
         Command::LinkParams(arguments) => link_params::link_params(&arguments),
     };

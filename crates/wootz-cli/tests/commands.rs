@@ -86,6 +86,16 @@ const RESULT: &str = "y: f32[1, 2]
 ";
 
 #[test]
+fn every_listed_target_can_be_named() {
+    let desk = Desk::new();
+    let listed = desk.done("targets");
+    assert!(["native", "x86-64 ", "x86-64-v3 ", "znver3"].iter().all(|name| listed.contains(name)), "{listed}");
+    for label in listed.lines().filter_map(|line| line.split(' ').next()).filter(|label| !label.is_empty()) {
+        desk.done(&format!("compile model.onnx --emit kernels --target {label}"));
+    }
+}
+
+#[test]
 fn the_readme_shows_what_its_first_command_prints() {
     let line = "run examples/digits/model.onnx examples/digits/seven.npy";
     let output = Desk::new().command(line).current_dir(ROOT).output().unwrap();
@@ -278,6 +288,7 @@ fn inspect_gives_both_signatures() {
     assert_eq!((&model["operators"], &model["weight_bytes"]), (&json!({"Gather": 1, "Mul": 1}), &json!(12)));
     assert_eq!(library["outputs"], json!([{"name": "y", "dtype": "f32", "shape": [3, "length"]}]));
     assert_eq!(library["target"], "x86-64-v4");
+    assert_eq!((&library["format_version"], &library["options"]), (&json!(1), &json!(["--dim batch=3"])));
     assert!(desk.done("inspect model.so").contains("ids: i64[3, length]"));
 }
 

@@ -12,11 +12,13 @@ mod plan;
 mod program;
 mod signature;
 mod target;
+mod target_names;
 mod weight;
 
-pub use program::{Failure, FailureKind, Program, Scheduled};
+pub use program::{Failure, FailureKind, Program, Scheduled, Version};
 pub use signature::{Argument, Signature};
 pub use target::{Architecture, Target};
+pub use target_names::{FAMILIES, Targets};
 pub use weight::Weight;
 pub use wootz_graph::Error;
 
@@ -41,9 +43,13 @@ pub const PROFILE_HOOK: &str = "wootz.profile.mark";
 
 /// Generates the code and weights that compute `graph` on `target`.
 pub fn lower(graph: &Graph, target: &Target, options: &Options) -> Result<Program, Error> {
-    let options = &Options { bf16: options.bf16 && target.dots.contains(&loops::Dot::Bf16), ..options.clone() };
-    let program = emit::program(graph, &plan::make(graph, target, options), target, options);
-    for function in &program.functions {
+    lower_for_all(graph, &target.clone().into(), options)
+}
+
+/// As [`lower`], with a version of the code for each of `targets` that would gain from one. They share their weights.
+pub fn lower_for_all(graph: &Graph, targets: &Targets, options: &Options) -> Result<Program, Error> {
+    let program = emit::program(graph, targets, options);
+    for function in program.versions.iter().flat_map(|version| &version.functions) {
         function.verify().map_err(|why| Error(format!("internal error in generated code: {why}")))?;
     }
     Ok(program)

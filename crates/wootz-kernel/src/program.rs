@@ -7,22 +7,32 @@ use crate::{Options, Signature, Target, Weight};
 
 /// A compiled model, before it becomes machine code.
 pub struct Program {
-    /// The CPU that the loops were shaped for.
-    pub target: Target,
-    /// The options that they were generated under.
+    /// Our name for the CPUs that it is for.
+    pub target: &'static str,
+    /// The options that it was generated under.
     pub options: Options,
+    /// The user's choices, as command-line flags, for the library to record.
+    pub flags: Vec<String>,
     /// The inputs and outputs.
     pub signature: Signature,
-    /// Callees precede their callers, so the entry function comes last.
-    pub functions: Vec<Function>,
+    /// The code, for the slowest CPU first. There is at least one version.
+    pub versions: Vec<Version>,
     /// The constant data, in order of offset.
     pub weights: Vec<Weight>,
     /// The ways in which a run can fail. Generated code refers to them by position.
     pub failures: Vec<Failure>,
     /// The names of the functions that the host must supply. Generated code refers to them by position.
     pub externals: Vec<String>,
-    /// Each place where a kernel is launched.
+    /// Each place where the first version launches a kernel.
     pub schedule: Vec<Scheduled>,
+}
+
+/// The code for one CPU.
+pub struct Version {
+    /// The CPU that the loops were shaped for.
+    pub target: Target,
+    /// Callees precede their callers, so the entry function comes last.
+    pub functions: Vec<Function>,
 }
 
 /// A kernel launch, for people to read.
@@ -44,7 +54,7 @@ impl fmt::Display for Scheduled {
 }
 
 /// The text of an error. A number goes between each two pieces.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Failure {
     /// What the caller got wrong.
     pub kind: FailureKind,
@@ -53,7 +63,7 @@ pub struct Failure {
 }
 
 /// What a caller can get wrong that only generated code can tell.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum FailureKind {
     /// The inputs' sizes do not fit the model.
     Size,
@@ -66,6 +76,6 @@ impl fmt::Display for Program {
         for line in &self.schedule {
             writeln!(f, "# {line}")?;
         }
-        self.functions.iter().try_for_each(|function| write!(f, "\n{function}"))
+        self.versions[0].functions.iter().try_for_each(|function| write!(f, "\n{function}"))
     }
 }

@@ -1,6 +1,5 @@
 //! CPUs, as data. Nothing else in the compiler asks which CPU it is generating for.
 
-use crate::Error;
 use crate::loops::Dot;
 
 /// An instruction set. One library holds code for one.
@@ -43,7 +42,7 @@ pub struct Target {
 }
 
 const V1: Target = Target {
-    name: "x86-64",
+    name: "x86-64-v1",
     architecture: Architecture::X86_64,
     cpu: "x86-64",
     features: "",
@@ -101,15 +100,6 @@ impl Target {
     /// Whether one instruction widens a vector of f16.
     pub(crate) fn widens_f16(&self) -> bool {
         self.lanes >= 8
-    }
-
-    /// The CPU called `name`, or this machine's for `native`.
-    pub fn named(name: &str) -> Result<Target, Error> {
-        let known = Target::ALL.into_iter().find(|target| target.name == name);
-        known.or_else(|| (name == "native").then(Target::native)).ok_or_else(|| {
-            let names = Target::ALL.map(|target| target.name).join(", ");
-            Error(format!("unknown target \"{name}\"; choose from native, {names}"))
-        })
     }
 }
 

@@ -5,6 +5,7 @@
 
 mod words;
 
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, Write};
 use std::sync::Arc;
 
@@ -162,9 +163,18 @@ impl Weight {
         (self.tensor.bytes().as_ptr() as usize, self.tensor.bytes().len())
     }
 
-    /// Whether the two are stored as the same bytes, given that they have one source.
+    /// A quick hash, equal for weights that are stored alike.
+    pub(crate) fn sample(&self) -> u64 {
+        let (bytes, mut hasher) = (self.tensor.bytes(), DefaultHasher::new());
+        (&self.name, bytes.len()).hash(&mut hasher);
+        bytes.chunks(bytes.len() / 8 + 8).for_each(|part| part[..part.len().min(32)].hash(&mut hasher));
+        hasher.finish()
+    }
+
+    /// Whether the two have one name and are stored as the same bytes.
     pub(crate) fn is_stored_like(&self, other: &Weight) -> bool {
-        self.layout == other.layout && self.tensor.dtype() == other.tensor.dtype() && self.name == other.name
+        (&self.name, self.tensor.dtype(), &self.layout) == (&other.name, other.tensor.dtype(), &other.layout)
+            && (self.source() == other.source() || self.tensor.bytes() == other.tensor.bytes())
     }
 
     /// Whether the stored bytes are in any other order than the tensor's own.

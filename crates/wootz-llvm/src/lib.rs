@@ -11,11 +11,13 @@ mod parameters;
 mod print;
 mod program;
 mod toolchain;
+mod versions;
 
 pub use codegen::{Cpu, assembly};
 pub use link::{LibraryParts, link_library};
 pub use parameters::{Form, Parameter, ParameterFile};
 pub use program::{assembly_text, build_library, llvm_text};
+pub use versions::Version;
 pub use wootz_kernel::Architecture;
 
 /// Why a library could not be made.

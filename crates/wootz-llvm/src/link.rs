@@ -8,6 +8,7 @@ use crate::{
     elf::{self, DATA_SYMBOLS, WeightLayout},
     imports::imports,
     lookup, toolchain,
+    versions::{self, Version},
 };
 use rayon::prelude::*;
 use std::{
@@ -22,12 +23,10 @@ use wootz_abi::descriptor::{Descriptor, WEIGHTS_SECTION};
 
 /// Everything that goes into a library, besides the support code.
 pub struct LibraryParts<'a> {
-    /// The CPU that the modules are compiled for.
-    pub cpu: Cpu<'a>,
+    /// The code, for the slowest CPU first. All are for one architecture.
+    pub versions: &'a [Version<'a>],
     /// The pipeline for the modules, as `opt -passes` takes it.
     pub passes: &'a str,
-    /// LLVM IR with no triple or data layout. One module defines `wootz_graph`.
-    pub modules: &'a [String],
     /// What the library says about itself. Its weights have distinct names, and their offsets are where they will
     /// be, from `wootz_weights`.
     pub descriptor: Descriptor,
@@ -38,7 +37,7 @@ pub struct LibraryParts<'a> {
 
 /// Writes the library to `output`, telling `progress` what it is doing.
 pub fn link_library(parts: LibraryParts<'_>, output: &Path, progress: &(dyn Fn(&str) + Sync)) -> Result<(), Error> {
-    let LibraryParts { cpu, passes, modules, descriptor, write_weight } = parts;
+    let LibraryParts { versions, passes, descriptor, write_weight } = parts;
     require_supported_host()?;
     if !descriptor.is_consistent() {
         return Err(Error::Link("the signature has a dimension that no input determines".into()));
@@ -64,7 +63,7 @@ pub fn link_library(parts: LibraryParts<'_>, output: &Path, progress: &(dyn Fn(&
         );
     let mut objects = Ok(Vec::new());
     let written = rayon::in_place_scope(|scope| {
-        scope.spawn(|_| objects = compile_modules(modules, &lookup, cpu, passes, progress));
+        scope.spawn(|_| objects = compile_modules(versions, &lookup, passes, progress));
         elf::write_data_object(&data, &encoded, &descriptor.weights, &layout, write_weight)
     });
     let objects = objects?;
@@ -144,15 +143,17 @@ const SCRIPT: &str = "script.ld";
 const LINKED: &str = "linked";
 
 fn compile_modules(
-    modules: &[String],
+    versions: &[Version],
     lookup: &str,
-    cpu: Cpu<'_>,
     passes: &str,
     progress: &(dyn Fn(&str) + Sync),
 ) -> Result<Vec<Vec<u8>>, Error> {
     // These may be called before any check, so they too are compiled for the baseline CPU.
-    let helpers = [include_str!("x86_64.ll"), lookup].map(|ir| (ir, BASELINE, ""));
-    let jobs: Vec<_> = modules.iter().map(|ir| (ir.as_str(), cpu, passes)).chain(helpers).collect();
+    let choice = versions::module(versions)?;
+    let helpers = [include_str!("x86_64.ll"), lookup, &choice].map(|ir| (ir, BASELINE, ""));
+    let modules =
+        versions.iter().flat_map(|version| version.modules.iter().map(|ir| (ir.as_str(), version.cpu, passes)));
+    let jobs: Vec<_> = modules.chain(helpers).collect();
     let done = AtomicUsize::new(0);
     let compile = |&(ir, cpu, passes)| {
         let object = codegen::object(ir, cpu, passes);

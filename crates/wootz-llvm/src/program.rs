@@ -3,12 +3,12 @@
 use std::path::Path;
 
 use rayon::prelude::*;
-use wootz_abi::descriptor::{Descriptor, Dimension, FailureKind, Message, TensorInfo, WeightInfo};
+use wootz_abi::descriptor::{Descriptor, Dimension, FORMAT_VERSION, FailureKind, Message, TensorInfo, WeightInfo};
 use wootz_graph::{Atom, Dim};
 use wootz_kernel::loops::Function;
-use wootz_kernel::{Argument, Failure, Program, Weight};
+use wootz_kernel::{Argument, Failure, Program, Target, Weight};
 
-use crate::{Cpu, Error, LibraryParts, assembly, link_library, lookup, print};
+use crate::{Cpu, Error, LibraryParts, Version, assembly, link_library, lookup, print};
 
 /// The loops are already shaped and vectorised, so LLVM only has to tidy them.
 const PASSES: &str = "function(sroa<modify-cfg>,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,\
@@ -19,42 +19,45 @@ const MODULE_SIZE: usize = 3000;
 
 /// Compiles and links `program`, and replaces `output` with the library in one step.
 pub fn build_library(program: &Program, output: &Path, progress: &(dyn Fn(&str) + Sync)) -> Result<(), Error> {
+    let versions = &versions(program);
+    let write_weight = &|number: usize, out: &mut dyn std::io::Write| program.weights[number].write(out);
+    let parts = LibraryParts { passes: PASSES, versions, descriptor: describe(program), write_weight };
+    link_library(parts, output, progress)
+}
+
+/// Each version of the code, as modules of LLVM IR.
+fn versions(program: &Program) -> Vec<Version<'_>> {
+    let numbered = program.versions.iter().enumerate();
+    let versions = numbered.map(|(number, wootz_kernel::Version { target, functions })| {
+        let suffix = if program.versions.len() > 1 { format!("_v{number}") } else { String::new() };
+        let modules = in_groups(functions).into_par_iter().map(|group| print::module(group, functions, &suffix));
+        Version { cpu: cpu(target), modules: modules.collect(), entry: format!("wootz_graph{suffix}") }
+    });
+    versions.collect()
+}
+
+fn in_groups(functions: &[Function]) -> Vec<&[Function]> {
     let mut size = 0;
     let is_full = |function: &Function| {
         size = if size >= MODULE_SIZE { 0 } else { size } + function.types.len();
         size >= MODULE_SIZE
     };
-    let (mut groups, mut start) = (Vec::new(), 0);
-    for (number, is_full) in program.functions.iter().map(is_full).enumerate() {
-        if is_full || number + 1 == program.functions.len() {
-            groups.push(&program.functions[start..=number]);
-            start = number + 1;
-        }
-    }
-    let modules: Vec<String> = groups.into_par_iter().map(|group| print::module(group, &program.functions)).collect();
-    let write_weight = &|number: usize, out: &mut dyn std::io::Write| program.weights[number].write(out);
-    let parts = LibraryParts {
-        cpu: cpu(program),
-        passes: PASSES,
-        modules: &modules,
-        descriptor: describe(program),
-        write_weight,
-    };
-    link_library(parts, output, progress)
+    functions.split_inclusive(is_full).collect()
 }
 
-/// The program's code as one module of LLVM IR, before optimisation.
+/// The program's first version as one module of LLVM IR, before optimisation.
 pub fn llvm_text(program: &Program) -> String {
-    print::module(&program.functions, &program.functions)
+    let functions = &program.versions[0].functions;
+    print::module(functions, functions, "")
 }
 
-/// The program's code as assembly text.
+/// The program's first version as assembly text.
 pub fn assembly_text(program: &Program) -> Result<String, Error> {
-    assembly(&llvm_text(program), cpu(program), PASSES)
+    assembly(&llvm_text(program), cpu(&program.versions[0].target), PASSES)
 }
 
-fn cpu(program: &Program) -> Cpu<'_> {
-    Cpu { architecture: program.target.architecture, name: program.target.cpu, features: program.target.features }
+fn cpu(target: &Target) -> Cpu<'_> {
+    Cpu { architecture: target.architecture, name: target.cpu, features: target.features }
 }
 
 fn describe(program: &Program) -> Descriptor {
@@ -92,7 +95,9 @@ fn describe(program: &Program) -> Descriptor {
         pieces: failure.text.clone(),
     };
     Descriptor {
-        target: program.target.name.into(),
+        format_version: FORMAT_VERSION,
+        target: program.target.into(),
+        options: program.flags.clone(),
         strict_math: program.options.strict_math,
         symbols: signature.symbols[..signature.given].into(),
         inputs,

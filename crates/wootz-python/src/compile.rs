@@ -80,5 +80,5 @@ pub fn survey(py: Python<'_>, model: PathBuf) -> PyResult<(Vec<String>, Vec<Stri
 /// The CPU that `target` stands for on this machine.
 #[pyfunction]
 pub fn resolve_target(target: &str) -> PyResult<&'static str> {
-    Ok(wootz_kernel::Target::named(target).map_err(errors::new)?.name)
+    Ok(wootz_kernel::Targets::named(target).map_err(errors::new)?.name)
 }

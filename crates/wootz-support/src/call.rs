@@ -63,6 +63,7 @@ pub unsafe fn run(
     memory: &Memory<'_>,
     failure: &Failure,
 ) -> Result<()> {
+    let graph = crate::cpu::choose(failure)?;
     let threads = match context.threads as usize {
         0 => cores::default_threads(failure)?,
         threads @ ..=MAX_THREADS => threads,
@@ -118,7 +119,7 @@ pub unsafe fn run(
         callers_float_mode: generated::enter_float_mode(),
     };
     // SAFETY: the inputs have the shapes and the gaps that the numbers give them.
-    let status = unsafe { generated::wootz_graph((&raw const call).cast(), pointers.as_ptr(), numbers.as_ptr()) };
+    let status = unsafe { graph((&raw const call).cast(), pointers.as_ptr(), numbers.as_ptr()) };
     sys::wootz_restore_float_mode(call.callers_float_mode);
     if status != 0 || call.destinations.iter().any(|destination| destination.get().written.is_null()) {
         fail!(failure, INTERNAL_ERROR, "internal error: the model stopped without giving a reason");

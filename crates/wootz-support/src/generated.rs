@@ -1,6 +1,6 @@
 //! The interface between generated code and support code. None of it is exported from the library.
 //!
-//! Generated code defines `wootz_graph`, and calls the functions here, in `growth.rs` and in `external.rs` with the
+//! Generated code defines a `cpu::Graph`, and calls the functions here, in `growth.rs` and in `external.rs` with the
 //! `call` that it was given. A function that fails has recorded why. Only `wootz_fail`, `wootz_threads` and
 //! `wootz_sort` may be called from inside a kernel.
 
@@ -37,9 +37,6 @@ const SCRATCH_SPACING: usize = 128;
 type Kernel = unsafe extern "C" fn(*const c_void, i64, i64, *mut u8, i64);
 
 unsafe extern "C" {
-    /// Runs the model, given each symbol's value, and after those the gaps of each cache's input and output. Other
-    /// inputs are contiguous. Returns 0, or -1 after a failure.
-    pub fn wootz_graph(call: *const c_void, inputs: *const *mut u8, symbols: *const i64) -> i32;
     static wootz_descriptor: u8;
 }
 

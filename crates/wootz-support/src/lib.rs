@@ -13,6 +13,7 @@ mod cache;
 mod call;
 mod check;
 mod cores;
+mod cpu;
 mod external;
 mod failure;
 mod generated;

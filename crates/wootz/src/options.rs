@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use wootz_graph::{DType, Precision, Storage, Tensor};
-use wootz_kernel::Target;
+use wootz_kernel::Targets;
 use wootz_onnx::ImportOptions;
 
 use crate::{Error, TensorRef};
@@ -132,8 +132,8 @@ impl Options {
         self
     }
 
-    /// Chooses the CPU: `native`, `x86-64`, `x86-64-v2`, `x86-64-v3` or `x86-64-v4`, or for their dot products,
-    /// `x86-64-v3+vnni`, `x86-64-v4+vnni` or `x86-64-v4+vnni+bf16`.
+    /// Chooses the CPU: `native`, `x86-64-v3` or any other name that `wootz targets` lists. With `x86-64` or
+    /// `aarch64`, the library has code for several, and picks when it first runs.
     pub fn target(mut self, cpu: impl Into<String>) -> Self {
         self.target = Some(cpu.into());
         self
@@ -175,8 +175,8 @@ impl Options {
         (precision != Precision::default()).then_some(precision)
     }
 
-    pub(crate) fn resolve_target(&self) -> Result<Target, Error> {
-        Target::named(self.target.as_deref().unwrap_or("native")).map_err(Error::new)
+    pub(crate) fn resolve_target(&self) -> Result<Targets, Error> {
+        Targets::named(self.target.as_deref().unwrap_or("native")).map_err(Error::new)
     }
 
     #[doc(hidden)] // Shared with the command line; not a stable interface.
@@ -193,6 +193,21 @@ impl Options {
             outputs: self.outputs.clone(),
             custom: Some(&crate::custom::Registered),
         })
+    }
+
+    /// The choices other than the target, as the command line spells them. Constants' values are left out.
+    pub(crate) fn flags(&self) -> Vec<String> {
+        let lowercase = |flag: &str, choice: &dyn std::fmt::Debug| format!("--{flag} {choice:?}").to_lowercase();
+        let sizes = |shape: &[usize]| Vec::from_iter(shape.iter().map(usize::to_string)).join("x");
+        let mut flags: Vec<String> = self.dims.iter().map(|(name, size)| format!("--dim {name}={size}")).collect();
+        flags.extend(self.shapes.iter().map(|(name, shape)| format!("--shape {name}={}", sizes(shape))));
+        flags.extend(self.constants.iter().map(|(name, _)| format!("--const {name}")));
+        flags.extend(self.overridable.iter().map(|name| format!("--overridable {name}")));
+        flags.extend((self.optimize != Optimize::default()).then(|| lowercase("optimize", &self.optimize)));
+        flags.extend(self.strict_math.then(|| "--strict-math".into()));
+        flags.extend(self.weights.map(|stored| lowercase("weights", &stored)));
+        flags.extend(self.compute.map(|arithmetic| lowercase("compute", &arithmetic)));
+        flags
     }
 
     pub(crate) fn fixes_inputs(&self) -> bool {

@@ -136,7 +136,9 @@ pub(crate) fn pipeline(
     goal: Goal,
     progress: &(dyn Fn(&str) + Sync),
 ) -> Result<String, Error> {
-    let target = options.resolve_target()?;
+    let targets = options.resolve_target()?;
+    // Text and profiles are of one version of the code.
+    let targets = if matches!(goal, Goal::Library(_)) { targets } else { targets.best().into() };
 
     let graph = rewrite(graph, options, progress).map_err(Error::new)?;
     if matches!(goal, Goal::Text(Stage::Graph)) {
@@ -145,7 +147,8 @@ pub(crate) fn pipeline(
 
     progress("generating kernels");
     let choices = wootz_kernel::Options { profile: matches!(goal, Goal::Probed(..)), ..options.for_kernels() };
-    let program = wootz_kernel::lower(&graph, &target, &choices).map_err(Error::new)?;
+    let program = wootz_kernel::lower_for_all(&graph, &targets, &choices).map_err(Error::new)?;
+    let program = wootz_kernel::Program { flags: options.flags(), ..program };
 
     match goal {
         Goal::Text(Stage::Llvm) => Ok(wootz_llvm::llvm_text(&program)),

@@ -69,8 +69,8 @@ fn options_change_the_signature() {
         assert_eq!(job.load(&options).descriptor().inputs[1].shape, [Dimension::Fixed(4), Dimension::Fixed(2)]);
     }
     let library =
-        job.load(&Options::new().constant("ids", view(&i64s(&[1], &[-1]))).target("x86-64").strict_math(true));
-    assert_eq!((library.descriptor().target.as_str(), library.descriptor().strict_math), ("x86-64", true));
+        job.load(&Options::new().constant("ids", view(&i64s(&[1], &[-1]))).target("x86-64-v1").strict_math(true));
+    assert_eq!((library.descriptor().target.as_str(), library.descriptor().strict_math), ("x86-64-v1", true));
     assert_eq!(library.run(&[view(&twos(&[1, 2]))]).unwrap()[0].view(), view(&f32s(&[1, 2], &[10.0, 12.0])));
 }
 
@@ -134,7 +134,7 @@ fn weights_of_every_type_are_linked_bit_for_bit() {
         model.output(&format!("{name}, {name} read"))
     });
     let (job, positions) = (Job::new(&model), i64s(&[COUNT], &Vec::from_iter(0..COUNT as i64)));
-    for options in [Options::new(), Options::new().target("x86-64")] {
+    for options in [Options::new(), Options::new().target("x86-64-v1")] {
         let outputs = job.load(&options).run(&[view(&positions)]).unwrap();
         assert_eq!(outputs.len(), 2 * 18);
         let file = fs::read(&job.library).unwrap();

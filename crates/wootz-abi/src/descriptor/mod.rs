@@ -8,7 +8,7 @@
 //!
 //! | List | Items |
 //! | --- | --- |
-//! | descriptor | target, options (u64; bit 0 is strict math), symbols, inputs, outputs, weights, externals, messages |
+//! | descriptor | target, modes (u64; 1 is strict math), symbols, inputs, outputs, weights, externals, messages, options |
 //! | input, output | name, type (u8), dimensions, flags (u8: 1 optional, 2 presence, 4 opaque), default, aliases, axis |
 //! | weight | name, type (u8), dimensions (u64 each), offset (u64), length (u64), packed (u8) |
 //! | message | kind (u8: 0 value, 1 index), pieces |
@@ -16,7 +16,7 @@
 //! A dimension of an input or output is a tag byte and then: for 0, a size (u64); for 1, a symbol's index (u64); for
 //! 2, text. A type is its place in [`DType::ALL`](crate::DType::ALL). The default is a list of at most one weight's
 //! index, and the aliases a list of inputs' indices (u64 each). The axis (u64) is that of a cache. It is empty for
-//! other tensors, and missing in older libraries.
+//! other tensors. The options are a list of texts.
 
 #[cfg(feature = "alloc")]
 mod owned;

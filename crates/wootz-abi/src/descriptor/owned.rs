@@ -11,8 +11,12 @@ use alloc::{string::String, vec::Vec};
 /// A library's signature, weights and options.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Descriptor {
-    /// The CPU that the library was compiled for.
+    /// The format version that the library was written in. Encoding always writes [`FORMAT_VERSION`].
+    pub format_version: u32,
+    /// The CPUs that the library was compiled for.
     pub target: String,
+    /// The other choices that it was compiled with, as command-line flags, for people to read.
+    pub options: Vec<String>,
     /// Whether subnormal numbers are kept.
     pub strict_math: bool,
     /// The names of the symbolic dimensions. Each is a dimension of some input.
@@ -100,16 +104,17 @@ pub struct Message {
 impl Descriptor {
     /// The bytes of the descriptor section, or `None` if they would reach 4 GiB.
     pub fn encode(&self) -> Option<Vec<u8>> {
-        let options = if self.strict_math { STRICT_MATH } else { 0 };
+        let modes = if self.strict_math { STRICT_MATH } else { 0 };
         let body = list(&[
             self.target.as_bytes(),
-            &options.to_le_bytes(),
+            &modes.to_le_bytes(),
             &list(&self.symbols),
             &list_of(&self.inputs, encode_tensor),
             &list_of(&self.outputs, encode_tensor),
             &list_of(&self.weights, encode_weight),
             &list(&self.externals),
             &list_of(&self.messages, |message| list(&[&[message.kind as u8][..], &list(&message.pieces)])),
+            &list(&self.options),
         ]);
         // Every count and offset inside is smaller than this length, so none was cut short.
         let length = u32::try_from(body.len()).ok()?;
@@ -119,7 +124,8 @@ impl Descriptor {
     /// Reads the bytes of a descriptor section.
     pub fn decode(bytes: &[u8]) -> Result<Self, DescriptorError> {
         let DescriptorView(root) = DescriptorView::new(bytes)?;
-        decode_root(root).filter(Self::is_consistent).ok_or(DescriptorError::Damaged)
+        let version = Item(&bytes[MAGIC.len()..]).count() as u32;
+        decode_root(root, version).filter(Self::is_consistent).ok_or(DescriptorError::Damaged)
     }
 
     /// Whether the inputs bind every symbol, no dimension needs anything else, and every index refers to something.
@@ -200,11 +206,13 @@ fn decode_text(item: Item<'_>) -> Option<String> {
     item.text().map(String::from)
 }
 
-fn decode_root(root: Item<'_>) -> Option<Descriptor> {
-    let [target, options, symbols, inputs, outputs, weights, externals, messages] = fields(root)?;
+fn decode_root(root: Item<'_>, format_version: u32) -> Option<Descriptor> {
+    let [target, modes, symbols, inputs, outputs, weights, externals, messages, options] = fields(root)?;
     Some(Descriptor {
+        format_version,
         target: decode_text(target)?,
-        strict_math: options.number()? & STRICT_MATH != 0,
+        options: decode_list(options, decode_text)?,
+        strict_math: modes.number()? & STRICT_MATH != 0,
         symbols: decode_list(symbols, decode_text)?,
         inputs: decode_list(inputs, decode_tensor)?,
         outputs: decode_list(outputs, decode_tensor)?,
@@ -262,7 +270,9 @@ mod tests {
             packed: dtype == DType::F32,
         };
         Descriptor {
+            format_version: FORMAT_VERSION,
             target: "x86-64-v3".into(),
+            options: vec!["--strict-math".into()],
             strict_math: true,
             symbols: vec!["größe".into()],
             inputs: vec![TensorInfo { default: Some(0), opaque: true, ..TensorInfo::new("a\0b", DType::BF16, shape) }],

@@ -88,6 +88,11 @@ impl<'a> DescriptorView<'a> {
         }
     }
 
+    /// The CPUs that the library was compiled for.
+    pub fn target(self) -> &'a str {
+        self.0.get(0).text().unwrap_or_default()
+    }
+
     /// Whether subnormal numbers are kept.
     pub fn strict_math(self) -> bool {
         self.0.get(1).number().unwrap_or(0) & STRICT_MATH != 0

@@ -23,8 +23,8 @@ use crate::{Failure, FailureKind, Options, PROFILE_HOOK, Target};
 /// The number of the first failure.
 const OVERFLOW: usize = 0;
 
-/// Writes the entry function, and returns it with what it uses.
-pub fn function(graph: &Graph, plan: &Plan, target: &Target, options: &Options) -> (Function, Parts) {
+/// Writes the entry function, and returns it with what it has added to `parts`.
+pub fn function(graph: &Graph, plan: &Plan, target: &Target, options: &Options, parts: Parts) -> (Function, Parts) {
     let f = Builder::new(&[Kind::Ptr; 3]);
     let ([call, inputs, given], count) = (f.parameters(), graph.symbols.len());
     let (sizes, gaps) = (graph.symbols.partition_point(|symbol| !symbol.from_data) as i64, 2 * Cache::all(graph).len());
@@ -34,8 +34,7 @@ pub fn function(graph: &Graph, plan: &Plan, target: &Target, options: &Options) 
         symbols.set_element(number + i64::from(Cache::gaps(graph, 0)[0]), given.element(number + sizes, Kind::I64));
     });
     symbols.set_element(count as i64, f.call(Callee::External("wootz_threads"), &[call], Kind::I64.times(1)));
-    let entry =
-        Entry { f: &f, call, symbols, symbol_count: count, target, options, parts: RefCell::default(), model: graph };
+    let entry = Entry { f: &f, call, symbols, symbol_count: count, target, options, parts: parts.into(), model: graph };
     entry.failure(FailureKind::Size, &["the inputs' dimensions are too large: a size overflows".into()]);
 
     let inputs: Vec<Value> = (0..graph.inputs.len() as i64).map(|number| inputs.element(number, Kind::Ptr)).collect();
@@ -125,7 +124,7 @@ impl<'f> Entry<'f> {
     }
 
     fn failure(&self, kind: FailureKind, text: &[String]) -> usize {
-        self.parts.borrow_mut().add_failure(Failure { kind, text: text.into() })
+        self.parts.borrow_mut().data.add_failure(Failure { kind, text: text.into() })
     }
 
     fn fail(&self, failure: usize, values: Value<'f>) {
@@ -152,7 +151,7 @@ impl<'f> Entry<'f> {
 
     /// Calls the host's function `name` on row-major tensors, each an address, a type and a shape.
     pub fn external(&self, name: &str, tensors: Vec<(Value<'f>, DType, Vec<Value<'f>>)>) {
-        let (f, number, count) = (self.f, self.parts.borrow_mut().add_external(name), tensors.len());
+        let (f, number, count) = (self.f, self.parts.borrow_mut().data.add_external(name), tensors.len());
         let record = |(address, dtype, shape): (_, DType, Vec<_>)| {
             [address, f.int(dtype as i64), f.int(shape.len() as i64), self.array(shape)]
         };
@@ -282,7 +281,9 @@ impl<'f> Run<'_, 'f> {
         for id in new {
             let address = match &plan[id].place {
                 Place::Scratch | Place::Returned | Place::Output(_) => continue,
-                Place::Weight(weight) => weights.offset(entry.parts.borrow_mut().add_weight(weight) as i64, Kind::I8),
+                Place::Weight(weight) => {
+                    weights.offset(entry.parts.borrow_mut().data.add_weight(weight) as i64, Kind::I8)
+                }
                 Place::Input(number) => self.inputs[*number],
                 Place::Workspace => starts[&self.slot_of[&id]],
                 Place::Carried => {

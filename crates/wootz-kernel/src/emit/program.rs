@@ -6,16 +6,27 @@ use wootz_graph::{Absence, Graph, Type};
 
 use super::scope::LINE;
 use super::{Launch, entry, tile};
-use crate::loops::Function;
-use crate::plan::{Core, Plan, Stage, Window};
-use crate::{Failure, Options, Program, Scheduled, Signature, Target, Weight};
+use crate::loops::{Dot, Function};
+use crate::plan::{self, Core, Plan, Stage, Window};
+use crate::{Failure, Options, Program, Scheduled, Signature, Targets, Version, Weight};
 
-/// Writes every function of the model.
-pub fn program(graph: &Graph, plan: &Plan, target: &Target, options: &Options) -> Program {
-    let (entry, parts) = entry::function(graph, plan, target, options);
-    let Parts { kernels, tiles, schedule, mut weights, failures, externals, .. } = parts;
-    let tiles = tiles.into_iter().map(|variant| tile::function(target, variant));
-    let functions = tiles.chain(kernels).chain([entry]).collect();
+/// Plans and writes every function of the model, for each target.
+pub fn program(graph: &Graph, targets: &Targets, options: &Options) -> Program {
+    let (mut data, mut versions, mut schedules) = (Data::default(), Vec::<Version>::new(), Vec::new());
+    for target in &targets.all {
+        let options = &Options { bf16: options.bf16 && target.dots.contains(&Dot::Bf16), ..options.clone() };
+        let (plan, parts) = (plan::make(graph, target, options), Parts { data, ..Parts::default() });
+        let (entry, parts) = entry::function(graph, &plan, target, options, parts);
+        let tiles = parts.tiles.into_iter().map(|variant| tile::function(target, variant));
+        let functions: Vec<Function> = tiles.chain(parts.kernels).chain([entry]).collect();
+        // Most models have no use for a CPU's dot products.
+        if !versions.iter().any(|slower| slower.target.cpu == target.cpu && slower.functions == functions) {
+            versions.push(Version { target: target.clone(), functions });
+        }
+        schedules.push(parts.schedule);
+        data = parts.data;
+    }
+    let Data { mut weights, failures, externals, .. } = data;
 
     let signature = Signature::new(graph, weights.len());
     for (&position, absence) in &graph.absences {
@@ -23,8 +34,8 @@ pub fn program(graph: &Graph, plan: &Plan, target: &Target, options: &Options) -
             append(&mut weights, Weight::new(&graph.inputs[position].name, tensor.clone()));
         }
     }
-    let (target, options) = (target.clone(), options.clone());
-    Program { target, options, signature, functions, weights, failures, externals, schedule }
+    let (target, options, schedule) = (targets.name, options.clone(), schedules.swap_remove(0));
+    Program { target, options, flags: vec![], signature, versions, weights, failures, externals, schedule }
 }
 
 /// What has been used so far, each in order of first use.
@@ -34,9 +45,16 @@ pub struct Parts {
     names: HashMap<Function, String>,
     tiles: BTreeSet<tile::Variant>,
     schedule: Vec<Scheduled>,
+    pub data: Data,
+}
+
+/// What all versions of the code share.
+#[derive(Default)]
+pub struct Data {
     weights: Vec<Weight>,
-    weights_by_source: HashMap<(usize, usize), Vec<usize>>,
+    weights_by_sample: HashMap<u64, Vec<usize>>,
     failures: Vec<Failure>,
+    failure_numbers: HashMap<Failure, usize>,
     externals: Vec<String>,
 }
 
@@ -60,10 +78,12 @@ impl Parts {
         launch.number = self.schedule.len();
         self.schedule.push(Scheduled { symbol: name.clone(), stages: stages.iter().map(describe).collect(), nodes });
     }
+}
 
+impl Data {
     /// The offset of `weight`. Equal ones are stored once.
     pub fn add_weight(&mut self, weight: &Weight) -> u64 {
-        let (weights, kin) = (&mut self.weights, self.weights_by_source.entry(weight.source()).or_default());
+        let (weights, kin) = (&mut self.weights, self.weights_by_sample.entry(weight.sample()).or_default());
         let number = kin.iter().copied().find(|&number| weights[number].is_stored_like(weight)).unwrap_or_else(|| {
             append(weights, weight.clone());
             *kin.push_mut(weights.len() - 1)
@@ -73,8 +93,10 @@ impl Parts {
 
     /// The number by which generated code refers to `failure`.
     pub fn add_failure(&mut self, failure: Failure) -> usize {
-        self.failures.push(failure);
-        self.failures.len() - 1
+        *self.failure_numbers.entry(failure).or_insert_with_key(|failure| {
+            self.failures.push(failure.clone());
+            self.failures.len() - 1
+        })
     }
 
     /// The number by which generated code refers to the host's function `name`.

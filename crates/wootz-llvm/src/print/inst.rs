@@ -70,7 +70,7 @@ impl Printer<'_> {
             }
             Inst::Address(ref function) => {
                 self.used.insert(function.clone());
-                format!("@{function}")
+                format!("@{function}{}", self.suffix)
             }
             Inst::Stack(element, count) => {
                 let element = type_text(element);

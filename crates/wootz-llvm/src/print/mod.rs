@@ -14,12 +14,13 @@ use wootz_kernel::loops::{Cache, Callee, Function, Kind, Reg, Stmt, Ty};
 /// Without the two widths, LLVM would split 512-bit vectors on CPUs that it believes prefer 256.
 const ATTRIBUTES: &str = r#"attributes #0 = { nounwind uwtable "prefer-vector-width"="512" "min-legal-vector-width"="512" "probe-stack"="inline-asm" }"#;
 
-/// A module that defines `functions`, and declares what they use of `all`.
-pub(crate) fn module(functions: &[Function], all: &[Function]) -> String {
+/// A module that defines `functions`, and declares what they use of `all`. Their symbols end in `suffix`.
+pub(crate) fn module(functions: &[Function], all: &[Function], suffix: &str) -> String {
     let (mut text, mut declarations, mut used) = (String::new(), BTreeSet::new(), BTreeSet::new());
     for function in functions {
         let mut printer = Printer {
             function,
+            suffix,
             text: String::new(),
             literals: HashMap::new(),
             declarations: &mut declarations,
@@ -31,25 +32,25 @@ pub(crate) fn module(functions: &[Function], all: &[Function]) -> String {
         };
         printer.block(&function.body);
         let end = if function.returns_status { "ret i32 0" } else { "ret void" };
-        let (head, stack, body) = (signature(function), printer.stack, printer.text);
+        let (head, stack, body) = (signature(function, suffix), printer.stack, printer.text);
         let _ = writeln!(text, "define {head} #0 {{\nentry:\n{stack}{body}  {end}\n}}\n");
     }
     for function in functions {
         used.remove(&function.name);
     }
     let elsewhere = all.iter().filter(|function| used.contains(&function.name));
-    declarations.extend(elsewhere.map(|function| format!("declare {}", signature(function))));
+    declarations.extend(elsewhere.map(|function| format!("declare {}", signature(function, suffix))));
     for declaration in declarations {
         let _ = writeln!(text, "{declaration}");
     }
     text + ATTRIBUTES + "\n"
 }
 
-fn signature(function: &Function) -> String {
+fn signature(function: &Function, suffix: &str) -> String {
     let parameters = function.types[..function.parameters].iter().enumerate();
     let parameters: Vec<String> = parameters.map(|(number, &ty)| format!("{} %r{number}", type_text(ty))).collect();
     format!(
-        "hidden {} @{}({})",
+        "hidden {} @{}{suffix}({})",
         if function.returns_status { "i32" } else { "void" },
         function.name,
         parameters.join(", ")
@@ -82,6 +83,7 @@ fn alignment(ty: Ty) -> u32 {
 
 struct Printer<'a> {
     function: &'a Function,
+    suffix: &'a str,
     text: String,
     /// The entry block's allocations, which must come first for LLVM to keep them in registers.
     stack: String,
@@ -141,7 +143,7 @@ impl Printer<'_> {
             Callee::Generated(name) => {
                 self.used.insert(name.clone());
                 let arguments: Vec<String> = arguments.iter().map(|&reg| self.typed(reg)).collect();
-                format!("call {result} @{name}({})", arguments.join(", "))
+                format!("call {result} @{name}{}({})", self.suffix, arguments.join(", "))
             }
         }
     }

@@ -82,7 +82,7 @@ fn the_header_agrees_with_the_rust_layouts() {
     }
     constants!("WOOTZ_BIND_", Binding: EXACT BUFFER ALLOCATE OMIT);
     constants!("WOOTZ_", Status: OK TYPE_ERROR VALUE_ERROR INDEX_ERROR OUT_OF_MEMORY INSUFFICIENT_OUTPUT);
-    constants!("WOOTZ_", Status: INSUFFICIENT_WORKSPACE CANCELLED INTERNAL_ERROR EXTERNAL_ERROR);
+    constants!("WOOTZ_", Status: INSUFFICIENT_WORKSPACE CANCELLED INTERNAL_ERROR EXTERNAL_ERROR UNSUPPORTED_CPU);
     let code = |dtype| usize::from(DLDataType::from(dtype).code);
     for (name, value) in [
         ("ALIGNMENT", ALIGNMENT),

@@ -12,7 +12,7 @@ use wootz_abi::{
     Arguments, Binding, Context, DLTensor, DType, Output, PackedFunction, RunFunction, Status, Value,
     descriptor::{Descriptor, Dimension, FailureKind, Message, TensorInfo, WeightInfo},
 };
-use wootz_llvm::{Cpu, Error, LibraryParts, link_library};
+use wootz_llvm::{Cpu, Error, LibraryParts, Version, link_library};
 
 pub const BASELINE: Cpu<'_> = Cpu::baseline(wootz_llvm::Architecture::X86_64);
 
@@ -70,8 +70,9 @@ impl Model {
         path: &Path,
         write_weight: &dyn Fn(usize, &mut dyn Write) -> io::Result<()>,
     ) -> Result<(), Error> {
-        let (modules, descriptor) = (&self.modules, self.descriptor.clone());
-        link_library(LibraryParts { cpu: BASELINE, passes: "sroa", modules, descriptor, write_weight }, path, &|_| {})
+        let versions = &[Version { cpu: BASELINE, modules: self.modules.clone(), entry: "wootz_graph".into() }];
+        let descriptor = self.descriptor.clone();
+        link_library(LibraryParts { versions, passes: "sroa", descriptor, write_weight }, path, &|_| {})
     }
 
     pub fn link_to(&self, path: &Path) -> Result<(), Error> {

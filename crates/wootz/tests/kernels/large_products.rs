@@ -32,7 +32,7 @@ fn native(graph: &Graph, strict_math: bool) -> Program {
 }
 
 fn halves(program: &Program) -> bool {
-    program.functions.iter().any(|function| function.name.ends_with("add_keep"))
+    program.versions[0].functions.iter().any(|function| function.name.ends_with("add_keep"))
 }
 
 #[test]

@@ -13,5 +13,6 @@ mod patches;
 mod products;
 mod reshapes;
 mod small_weights;
+mod versions;
 mod winograd;
 mod words;

@@ -30,7 +30,7 @@ fn groups_of_a_channels_last_image_are_normalised_without_dividing_vectors() {
     let (mut b, y) = build();
     b.output("y", y);
     let graph = wootz_graph::optimize(b.finish()).unwrap();
-    for function in lower(&graph, &Target::native(), &Options::default()).unwrap().functions {
+    for function in &lower(&graph, &Target::native(), &Options::default()).unwrap().versions[0].functions {
         let (mut pending, mut constants): (Vec<&Stmt>, Vec<_>) = (function.body.iter().rev().collect(), vec![]);
         while let Some(stmt) = pending.pop() {
             match stmt {

@@ -123,7 +123,7 @@ fn products_of_codes_are_joined_and_halved() {
     let graph = b.finish();
     let program = native(&graph);
     assert_eq!(program.weights.len(), 1);
-    assert!(program.functions.iter().any(|function| function.name.ends_with("add_keep")));
+    assert!(program.versions[0].functions.iter().any(|function| function.name.ends_with("add_keep")));
     check(&graph, &[[1, 2], [1, 9], [1, 83]], random);
 }
 

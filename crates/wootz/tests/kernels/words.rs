@@ -28,7 +28,7 @@ fn finish(mut b: Builder, y: ValueId) -> Graph {
 
 /// The narrowest and the widest CPU, and those with and without VNNI between them.
 fn some_targets() -> Vec<Target> {
-    let names = ["x86-64", "x86-64-v3", "x86-64-v3+vnni", "x86-64-v4", "x86-64-v4+vnni"];
+    let names = ["x86-64-v1", "x86-64-v3", "x86-64-v3+vnni", "x86-64-v4", "x86-64-v4+vnni"];
     every_target().into_iter().filter(|target| names.contains(&target.name)).collect()
 }
 
@@ -42,7 +42,11 @@ fn check_exact(targets: &[Target], graph: &Graph, sizes: &[&[i64]], random: &mut
 
 fn tiles(graph: &Graph, target: &Target, options: &Options) -> Vec<String> {
     let program = lower(&optimize(graph.clone()).unwrap(), target, options).unwrap();
-    program.functions.iter().filter_map(|function| Some(function.name.strip_prefix("wootz_tile_")?.into())).collect()
+    program.versions[0]
+        .functions
+        .iter()
+        .filter_map(|function| Some(function.name.strip_prefix("wootz_tile_")?.into()))
+        .collect()
 }
 
 #[test]
