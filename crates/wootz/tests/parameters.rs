@@ -4,7 +4,7 @@ use std::{fs, path::Path, ptr};
 
 use wootz::{DLDataType, DLDevice, DLTensor, DType, Library, Options, Parameters, TensorRef, Weights};
 use wootz_ffi::{Module, Tensor, call_packed};
-use wootz_onnx::testing::{Model, f32s};
+use wootz_onnx::testing::{Model, f32s, int, tensor};
 
 const ODD_NAMES: [&str; 8] =
     ["", "a", "a\0b", "a/b.c", "größe", "\"\n@wootz_weight_at = global i8 0 ; \\00", "wootz_weights", "%s"];
@@ -149,6 +149,35 @@ fn a_weight_stored_twice_keeps_its_name_for_the_plain_copy() {
     let [plain, packed] = ["table", "table#2"].map(|name| weights.get(name).unwrap().tensor);
     assert!(plain.shape == [40, 40] && plain.bytes == &table.bytes()[..]);
     assert!(packed.shape == [packed.bytes.len() / 4] && packed.bytes.len() >= plain.bytes.len());
+}
+
+#[test]
+fn a_quantised_models_folded_weights_lose_their_names() {
+    let folder = tempfile::tempdir().unwrap();
+    let (model, output) = (folder.path().join("m.onnx"), folder.path().join("m.so"));
+    let ramp = |dtype, shape: &[usize]| tensor(dtype, shape, (0..shape.iter().product()).map(|at| (at % 101) as f64));
+    Model::new(21)
+        .input("x", DType::U8, "batch, 64")
+        .weight("step", &f32s(&[], &[0.25]))
+        .weight("codes", &ramp(DType::I8, &[64, 128]))
+        .weight("bias", &ramp(DType::F32, &[128]))
+        .node("DequantizeLinear", "x, step", "numbers", [])
+        .node("DequantizeLinear", "codes, step", "matrix", [])
+        .node("Gemm", "numbers, matrix, bias", "sums", [])
+        .node("QuantizeLinear", "sums, step", "y", [])
+        // With a scale for each term, these are decoded at compile time.
+        .weight("other_codes", &ramp(DType::I8, &[64, 96]))
+        .weight("steps", &ramp(DType::F32, &[64]))
+        .node("DequantizeLinear", "other_codes, steps", "decoded", [int("axis", 0)])
+        .node("MatMul", "numbers, decoded", "z", [])
+        .output("y, z")
+        .save(&model);
+    wootz::compile(&model, &output, &Options::new()).unwrap();
+
+    let weights = Library::load(&output).unwrap().weights().clone();
+    let mut stored = Vec::from_iter(weights.iter().map(|weight| (weight.name, weight.packed)));
+    stored.sort();
+    assert_eq!(stored, [("codes", true), ("decoded", true), ("sums", false)]);
 }
 
 #[test]

@@ -41,7 +41,7 @@ impl Stage {
 }
 
 fn fold_stage(plan: &mut Plan, stage: &mut Stage) {
-    let mut folder = Folder { plan, loads: &mut stage.loads, new: Formula::default() };
+    let mut folder = Folder { plan, origin: &stage.origin, loads: &mut stage.loads, new: Formula::default() };
     let mut ids = Vec::<StepId>::new();
     for (step, dtype) in stage.value.steps() {
         let mut step = step.renamed(|id| ids[id.number()]);
@@ -73,6 +73,8 @@ fn drop_unread(stage: &mut Stage) {
 
 struct Folder<'a> {
     plan: &'a mut Plan,
+    /// The name for the new constants. An initializer's own would promise its values to those who look it up.
+    origin: &'a str,
     loads: &'a mut Vec<Element>,
     new: Formula,
 }
@@ -112,8 +114,7 @@ impl Folder<'_> {
         (element.guards.is_empty() && weight.tensor.len() <= MAX_ELEMENTS).then_some(())?;
         let values = weight.tensor.iter().map(|value| Scalar::from_f64(DType::F32, value.to_f64() / scale));
         let tensor = Tensor::from_scalars(DType::F32, weight.tensor.shape().into(), values).ok()?;
-        let (place, shape) =
-            (Place::Weight(Weight::new(&weight.name, tensor)), self.plan[element.buffer].shape.clone());
+        let (place, shape) = (Place::Weight(Weight::new(self.origin, tensor)), self.plan[element.buffer].shape.clone());
         self.loads.push(Element { buffer: self.plan.add_buffer(DType::F32, &shape, place), ..element });
         Some(Read { operand: self.loads.len() - 1, ..read })
     }

@@ -87,7 +87,7 @@ fn small_operand(
     let weight = match suits.then(|| Matrix::new(vec![source.clone()])).flatten() {
         Some(matrix) => Weight::coded(name, matrix),
         None if options.small => return None,
-        None => Weight::new(name, source.decoded()),
+        None => Weight::new(&decoder.origin, source.decoded()),
     };
     let buffer = plan.add_buffer(DType::F32, &shape, Place::Weight(weight));
     Some((View::whole(buffer, &shape), Access { index: vec![summed, Dim::var(column, columns)], padded: false }))
