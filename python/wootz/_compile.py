@@ -16,6 +16,11 @@ from . import _native
 from ._errors import Error
 from ._native import Model
 
+# `cargo xtask wheel` adds this folder. A package that is built from source uses the Rust toolchain's LLVM.
+_TOOLCHAIN = Path(__file__).absolute().with_name("_llvm")
+if _TOOLCHAIN.is_dir():
+    _native.use_bundled_toolchain(_TOOLCHAIN)
+
 
 @runtime_checkable
 class Message(Protocol):
@@ -123,8 +128,9 @@ class ModelFile:
 
 @contextmanager
 def on_disk(model: Source) -> Iterator[ModelFile]:
-    """Finds a model's files, or gives one that is in memory a file for a while."""
+    """Finds or downloads a model's files, or gives one that is in memory a file for a while."""
     if isinstance(model, str | os.PathLike):
+        model = _native.local_path(model)
         os.stat(model)  # For the OSError that Python programs expect.
         external, operators = _native.survey(model)
         path = Path(model).absolute()
@@ -167,7 +173,7 @@ def compile(
     compute: Compute | None = None,
     threads: int | None = None,
 ) -> Model:
-    """Compiles an ONNX model, given as a path, as bytes or as an `onnx.ModelProto`, and loads it.
+    """Compiles an ONNX model, given as a path, as "hf:OWNER/REPO/FILE", as bytes or as a `ModelProto`, and loads it.
 
     `dims` pins dynamic dimensions, and `shapes` the whole shapes of inputs. `constants` fixes the values of inputs,
     and removes them from the signature. `overridable` keeps inputs that have an initializer in it. `outputs` names

@@ -1,6 +1,9 @@
 //! The command line's grammar. What is rejected here ends with exit status 2.
 
-use std::{num::ParseIntError, path::PathBuf};
+use std::{
+    num::{NonZeroUsize, ParseIntError},
+    path::PathBuf,
+};
 
 use clap::{
     Args, Parser, ValueEnum,
@@ -9,7 +12,8 @@ use clap::{
 
 /// Compiles an ONNX model into one self-contained native library.
 #[derive(Parser)]
-#[command(name = "wootz", version)]
+#[command(name = "wootz", bin_name = "wootz", version)]
+#[command(after_help = "A model is an ONNX file, or hf:OWNER/REPO/FILE to download one from Hugging Face.")]
 pub enum Command {
     /// Compile a model into a shared library
     Compile(Compile),
@@ -29,6 +33,22 @@ pub enum Command {
     LinkParams(LinkParams),
     /// Serve models or libraries over HTTP, in the Open Inference Protocol
     Serve(crate::serve::Serve),
+    /// Print a script that makes a shell complete these commands
+    Completions(crate::completions::Completions),
+}
+
+impl Command {
+    /// The argument that names a model, if the command takes exactly one.
+    pub fn model(&mut self) -> Option<&mut PathBuf> {
+        match self {
+            Command::Compile(Compile { model, .. }) | Command::Inspect(Inspect { subject: model, .. }) => Some(model),
+            Command::Run(Run { call, .. })
+            | Command::Bench(Bench { call, .. })
+            | Command::Profile(crate::profile::Profile { call, .. })
+            | Command::Check(Check { call, .. }) => Some(&mut call.subject),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Args)]
@@ -55,11 +75,17 @@ pub enum Emit {
 
 #[derive(Args)]
 pub struct Run {
-    #[command(flatten)]
-    pub call: Call,
     /// Save the outputs, under their names
     #[arg(short, value_name = "OUTPUTS.npz")]
     pub output: Option<PathBuf>,
+    /// Name the top classes, from a file with one name on each line
+    #[arg(long, value_name = "FILE")]
+    pub labels: Option<PathBuf>,
+    /// How many classes to name
+    #[arg(long, value_name = "N", default_value = "5", requires = "labels")]
+    pub top: NonZeroUsize,
+    #[command(flatten)]
+    pub call: Call,
 }
 
 #[derive(Args)]
@@ -115,13 +141,15 @@ pub struct Call {
     /// An ONNX file, or a library compiled from one
     #[arg(value_name = "MODEL|LIBRARY")]
     pub subject: PathBuf,
-    /// Inputs: .npz, .safetensors or .params by name, .npy or .pb by position, or any of them as NAME=FILE
+    /// Inputs: .npz, .safetensors or .params by name, .npy, .pb, .jpg or .png by position, or any of them as NAME=FILE
     #[arg(value_name = "FILE|NAME=FILE")]
     pub inputs: Vec<PathBuf>,
     /// How many threads to run on; 0 means the usable cores
     #[arg(long, value_name = "N", env = "WOOTZ_NUM_THREADS", hide_env_values = true)]
     #[arg(default_value_t = 0, value_parser = parse_threads)]
     pub threads: usize,
+    #[command(flatten)]
+    pub images: crate::images::Images,
     #[command(flatten)]
     pub build: Build,
 }

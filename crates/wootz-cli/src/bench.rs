@@ -30,7 +30,7 @@ pub fn bench(Bench { call, json }: &Bench) -> Result<String> {
         made_up::find(descriptor, sizes, |tensors| Ok(time_runs(&mut runner, tensors, 1, Duration::ZERO)?[0]))?
     } else {
         ensure!(sizes.is_empty(), "with a library, --dim and --shape size made-up inputs, but files were given");
-        let tensors = inputs::bind(&descriptor.inputs, &sources)?;
+        let tensors = inputs::bind(&descriptor.inputs, &sources, &call.images)?;
         let first_run = time_runs(&mut runner, &tensors, 1, Duration::ZERO)?[0];
         (tensors, Vec::new(), first_run)
     };

@@ -40,7 +40,7 @@ pub fn check(Check { call, tolerance }: &Check) -> Result<String> {
         }
         (inputs, Ok(outputs))
     } else {
-        let inputs = inputs::bind(&descriptor.inputs, &sources)?;
+        let inputs = inputs::bind(&descriptor.inputs, &sources, &call.images)?;
         let outputs = run::outputs(&library, &inputs);
         (inputs, outputs)
     };

@@ -15,6 +15,7 @@ use wootz_graph::{Scalar, Tensor};
 
 use crate::{
     files::{self, Contents},
+    images::{Images, is_image},
     terminal::tell,
 };
 
@@ -26,18 +27,18 @@ pub struct Source {
 
 impl Source {
     /// Both names and paths may hold `=`, so the reading that leads to a file is taken.
-    pub fn parse(argument: &Path) -> Result<Source> {
+    pub fn parse(argument: &Path, is_found: impl Fn(&Path) -> bool) -> Result<Source> {
         let bytes = argument.as_os_str().as_bytes();
         let splits = (0..bytes.len()).filter(|&at| bytes[at] == b'=').map(|at| Source {
             name: Some(String::from_utf8_lossy(&bytes[..at]).into()),
             path: OsStr::from_bytes(&bytes[at + 1..]).into(),
         });
         let mut readings = [Source { name: None, path: argument.into() }].into_iter().chain(splits);
-        readings.find(|source| source.path.exists()).with_context(|| format!("{}: no such file", argument.display()))
+        readings.find(|source| is_found(&source.path)).with_context(|| format!("{}: no such file", argument.display()))
     }
 
     pub fn parse_all(arguments: &[PathBuf]) -> Result<Vec<Source>> {
-        arguments.iter().map(|argument| Source::parse(argument)).collect()
+        arguments.iter().map(|argument| Source::parse(argument, Path::exists)).collect()
     }
 
     /// The file's only tensor, or else the one called `name`.
@@ -68,32 +69,50 @@ pub fn view(tensor: &Tensor) -> TensorRef<'_> {
     TensorRef { dtype: tensor.dtype(), shape: tensor.shape(), bytes: tensor.bytes() }
 }
 
+/// An image is read only once its input is known, since that gives its shape.
+enum Given<'a> {
+    Tensor(Tensor),
+    Image(&'a Path),
+}
+
 /// Returns a tensor for each of `inputs`. Those without a name fill, in order, the inputs that are left.
-pub fn bind(inputs: &[TensorInfo], sources: &[Source]) -> Result<Vec<Tensor>> {
+pub fn bind(inputs: &[TensorInfo], sources: &[Source], images: &Images) -> Result<Vec<Tensor>> {
+    ensure!(
+        *images == Images::default() || sources.iter().any(|source| is_image(&source.path)),
+        "options for images are given, but no input is a .jpg, .jpeg or .png file"
+    );
     let all = || quoted(inputs.iter().map(|input| &input.name));
     let is_input = |name: &str| inputs.iter().any(|input| input.name == name);
     let (mut named, mut unnamed) = (HashMap::new(), VecDeque::new());
-    let mut give = |name: String, tensor: Tensor| match named.insert(name.clone(), tensor) {
+    let mut give = |name: String, value| match named.insert(name.clone(), value) {
         Some(_) => Err(anyhow!("input {name:?} is given twice")),
         None => Ok(()),
     };
     for source in sources {
+        let image = is_image(&source.path).then_some(Given::Image(&source.path));
+        if let (None, Err(why)) = (&image, files::Format::of(&source.path)) {
+            bail!("cannot read {}: {why}, and an image's in .jpg, .jpeg or .png", source.path.display());
+        }
         if let Some(name) = &source.name {
             ensure!(is_input(name), "there is no input {name:?}; the inputs are {}", all());
-            give(name.clone(), source.read_one(name)?)?;
+            give(name.clone(), image.map_or_else(|| source.read_one(name).map(Given::Tensor), Ok)?)?;
+            continue;
+        }
+        if let Some(image) = image {
+            unnamed.push_back((&source.path, image));
             continue;
         }
         match files::read(&source.path)? {
-            Contents::One { name: Some(name), tensor } if is_input(&name) => give(name, tensor)?,
-            Contents::One { tensor, .. } => unnamed.push_back((&source.path, tensor)),
+            Contents::One { name: Some(name), tensor } if is_input(&name) => give(name, Given::Tensor(tensor))?,
+            Contents::One { tensor, .. } => unnamed.push_back((&source.path, Given::Tensor(tensor))),
             Contents::Archive(members) => {
                 // numpy's names for arrays that were saved without any.
                 let numbered = members.iter().enumerate().all(|(at, (name, _))| *name == format!("arr_{at}"));
                 let mut unused = Vec::new();
                 for (name, tensor) in members {
                     match is_input(&name) {
-                        true => give(name, tensor?)?,
-                        false if numbered => unnamed.push_back((&source.path, tensor?)),
+                        true => give(name, Given::Tensor(tensor?))?,
+                        false if numbered => unnamed.push_back((&source.path, Given::Tensor(tensor?))),
                         false => unused.push(name),
                     }
                 }
@@ -104,10 +123,10 @@ pub fn bind(inputs: &[TensorInfo], sources: &[Source]) -> Result<Vec<Tensor>> {
         }
     }
 
-    let (mut tensors, mut missing) = (Vec::new(), Vec::new());
+    let (mut values, mut missing) = (Vec::new(), Vec::new());
     for input in inputs {
-        match named.remove(&input.name).or_else(|| unnamed.pop_front().map(|(_, tensor)| tensor)) {
-            Some(tensor) => tensors.push(tensor),
+        match named.remove(&input.name).or_else(|| unnamed.pop_front().map(|(_, value)| value)) {
+            Some(value) => values.push(value),
             None => missing.push(&input.name),
         }
     }
@@ -119,7 +138,11 @@ pub fn bind(inputs: &[TensorInfo], sources: &[Source]) -> Result<Vec<Tensor>> {
     if let Some((path, _)) = unnamed.front() {
         bail!("no input is left for {}; the inputs are {}", path.display(), all());
     }
-    inputs.iter().zip(tensors).map(|(input, tensor)| convert(&input.name, tensor, input.dtype)).collect()
+    let tensor = |(input, value): (&TensorInfo, _)| match value {
+        Given::Tensor(tensor) => convert(&input.name, tensor, input.dtype),
+        Given::Image(path) => images.read(path, input),
+    };
+    inputs.iter().zip(values).map(tensor).collect()
 }
 
 /// Gives `tensor` the type of the input `name`. Floats may be rounded; every other value must be kept exactly.

@@ -3,7 +3,7 @@
 use std::{
     net::{IpAddr, SocketAddr},
     num::NonZeroUsize,
-    path::PathBuf,
+    path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, anyhow};
@@ -46,7 +46,9 @@ pub struct Serve {
 }
 
 pub fn serve(arguments: Serve) -> Result<String> {
-    let sources = Source::parse_all(&arguments.subjects)?;
+    let is_found = |path: &Path| wootz_hub::is_remote(path) || path.exists();
+    let sources =
+        arguments.subjects.iter().map(|subject| Source::parse(subject, is_found)).collect::<Result<Vec<_>>>()?;
     let mut settings = Settings::default();
     settings.address = SocketAddr::new(arguments.host, arguments.port);
     settings.threads = NonZeroUsize::new(arguments.threads).unwrap_or(settings.threads);
@@ -56,13 +58,14 @@ pub fn serve(arguments: Serve) -> Result<String> {
     // The port is taken first, so that a clash does not wait for a compile.
     let mut server = Server::bind(settings)?;
 
-    let mut call = Call { subject: PathBuf::new(), inputs: vec![], threads: arguments.threads, build: arguments.build };
+    let Serve { threads, build, .. } = arguments;
+    let mut call = Call { subject: PathBuf::new(), inputs: vec![], threads, images: Default::default(), build };
     let mut names = Vec::new();
     for Source { name, path } in sources {
         let name = name.unwrap_or_else(|| path.file_stem().unwrap_or_default().to_string_lossy().into());
         server.check_name(&name).map_err(|error| anyhow!("{error}; choose a name with NAME={}", path.display()))?;
-        subject::refuse_sizes(&path, &call.build.sizes)?;
-        call.subject = path;
+        call.subject = subject::local(&path)?;
+        subject::refuse_sizes(&call.subject, &call.build.sizes)?;
         server.add(&name, subject::load(&call).with_context(|| format!("model {name:?}"))?.library)?;
         names.push(name);
     }

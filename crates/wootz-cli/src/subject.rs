@@ -4,7 +4,7 @@ use std::{
     fs::{self, File},
     io::{self, Read},
     num::NonZeroUsize,
-    path::Path,
+    path::{Path, PathBuf},
     thread,
     time::{Duration, Instant},
 };
@@ -16,6 +16,11 @@ use crate::{
     arguments::{Build, Call, Sizes},
     compile,
 };
+
+/// The path of `subject`, after downloading it if it is on Hugging Face.
+pub fn local(subject: &Path) -> Result<PathBuf> {
+    Ok(wootz_hub::resolve(subject, &mut || false)?)
+}
 
 pub fn is_library(path: &Path) -> Result<bool> {
     let start = || {

@@ -2,13 +2,13 @@
 
 use wootz_graph::{DType, Scalar, Tensor};
 
-use crate::terminal::printable;
+use crate::{labels::Labels, terminal::printable};
 
 const VALUES_SHOWN: usize = 16;
 const ROWS_SHOWN: usize = 8;
 const SCORES_SHOWN: usize = 5;
 
-pub fn summarise(name: &str, tensor: &Tensor) -> String {
+pub fn summarise(name: &str, tensor: &Tensor, labels: Option<&Labels>) -> String {
     let mut text = format!("{}: {}{:?}\n", printable(name), tensor.dtype(), tensor.shape());
     let mut line = |label: &str, body: String| text += &format!("  {label:8} {body}\n");
     if (1..=VALUES_SHOWN).contains(&tensor.len()) {
@@ -17,14 +17,36 @@ pub fn summarise(name: &str, tensor: &Tensor) -> String {
     if tensor.len() > 1 {
         line("range", statistics(tensor));
     }
+    if let Some(labels) = labels.filter(|labels| labels.fit(tensor)) {
+        return text + &classes(tensor, labels);
+    }
     // Classifiers end in a few rows of floats.
     let width = tensor.shape().last().copied().unwrap_or(0);
     let rows = tensor.len().checked_div(width).unwrap_or(0);
     if tensor.dtype().is_float() && width > 1 && (rows == 1 || tensor.shape().len() == 2 && rows <= ROWS_SHOWN) {
         for row in 0..rows {
             let prefix = if rows > 1 { format!("row {row}: ") } else { String::new() };
-            line("largest", prefix + &largest((0..width).map(|column| tensor.get(row * width + column))));
+            let scores = ranked(tensor, row, width).take(SCORES_SHOWN);
+            let shown: Vec<_> = scores.map(|(position, score)| format!("[{position}] {}", short(score))).collect();
+            line("largest", prefix + &shown.join("  "));
         }
+    }
+    text
+}
+
+/// One line for each of the top classes of the first rows.
+fn classes(tensor: &Tensor, Labels { names, top }: &Labels) -> String {
+    let (rows, mut text) = (tensor.len() / names.len(), String::new());
+    let position_width = format!("[{}]", names.len() - 1).len();
+    for row in 0..rows.min(ROWS_SHOWN) {
+        let mut heading = if rows > 1 { format!("row {row}") } else { "largest".into() };
+        for (class, score) in ranked(tensor, row, names.len()).take(*top) {
+            let (position, score, name) = (format!("[{class}]"), short(score), printable(&names[class]));
+            text += &format!("  {:8} {position:position_width$} {score:9} {name}\n", std::mem::take(&mut heading));
+        }
+    }
+    if rows > ROWS_SHOWN {
+        text += &format!("  ({ROWS_SHOWN} of {rows} rows)\n");
     }
     text
 }
@@ -40,11 +62,12 @@ fn statistics(tensor: &Tensor) -> String {
     format!("min {}, max {}, mean {}{nans}", rounded(min), rounded(max), short(mean))
 }
 
-fn largest(row: impl Iterator<Item = Scalar>) -> String {
-    let mut scores: Vec<_> = row.map(Scalar::to_f64).enumerate().filter(|(_, score)| !score.is_nan()).collect();
+/// The numbers in a row, with their positions, from the largest.
+fn ranked(tensor: &Tensor, row: usize, width: usize) -> impl Iterator<Item = (usize, f64)> {
+    let scores = (0..width).map(|column| (column, tensor.get(row * width + column).to_f64()));
+    let mut scores: Vec<_> = scores.filter(|(_, score)| !score.is_nan()).collect();
     scores.sort_by(|(_, a), (_, b)| b.total_cmp(a));
-    let shown = scores.iter().take(SCORES_SHOWN).map(|&(position, score)| format!("[{position}] {}", short(score)));
-    shown.collect::<Vec<_>>().join("  ")
+    scores.into_iter()
 }
 
 pub fn exact(value: Scalar) -> String {
@@ -76,7 +99,7 @@ mod tests {
 
     fn summary(dtype: DType, shape: &[usize], values: &[f64]) -> String {
         let values = values.iter().map(|&value| Scalar::from_f64(dtype, value));
-        summarise("y", &Tensor::from_scalars(dtype, shape.into(), values).unwrap())
+        summarise("y", &Tensor::from_scalars(dtype, shape.into(), values).unwrap(), None)
     }
 
     #[test]

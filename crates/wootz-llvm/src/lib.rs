@@ -17,6 +17,7 @@ pub use codegen::{Cpu, assembly};
 pub use link::{LibraryParts, link_library};
 pub use parameters::{Form, Parameter, ParameterFile};
 pub use program::{assembly_text, build_library, llvm_text};
+pub use toolchain::use_bundled_toolchain;
 pub use versions::Version;
 pub use wootz_kernel::Architecture;
 

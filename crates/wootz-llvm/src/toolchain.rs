@@ -1,7 +1,8 @@
 //! Finds libLLVM and lld, once for the process.
 //!
-//! The order is: `WOOTZ_LLVM` and `WOOTZ_LLD`; beside the running program; the Rust toolchain that built it, then the
-//! current one; the system. A variable that is set is obeyed or refused, never passed over.
+//! The order is: `WOOTZ_LLVM` and `WOOTZ_LLD`; those that came with the Python package; beside the running program; the
+//! Rust toolchain that built it, then the current one; the system. The first two are obeyed or refused, never passed
+//! over.
 
 use crate::Error;
 use libloading::Library;
@@ -12,7 +13,7 @@ use std::{
     fs, iter,
     path::{Path, PathBuf},
     process::Command,
-    sync::LazyLock,
+    sync::{LazyLock, OnceLock},
 };
 
 /// The oldest LLVM that accepts the IR that wootz prints: that of the oldest Rust that builds wootz.
@@ -20,11 +21,24 @@ const OLDEST: u32 = 22;
 /// Systems put the version in the file's name, so these are tried.
 const SYSTEM_VERSIONS: std::ops::Range<u32> = OLDEST..OLDEST + 10;
 
+static BUNDLE: OnceLock<PathBuf> = OnceLock::new();
+
+/// Takes libLLVM from `folder/lib` and lld from `folder/bin`. Only a process's first call counts, before any compile.
+pub fn use_bundled_toolchain(folder: PathBuf) {
+    BUNDLE.get_or_init(|| folder);
+}
+
 /// Opens libLLVM, or says what to install.
 pub fn open_llvm() -> Result<Library, String> {
     if let Some(path) = setting("WOOTZ_LLVM") {
         return open_if_recent(&path)
             .map_err(|why| format!("WOOTZ_LLVM is {}, which is unusable: {why}", path.display()));
+    }
+    if let Some(folder) = BUNDLE.get().map(|bundle| bundle.join("lib")) {
+        let file = llvm_files(folder.clone()).pop().ok_or("it is missing; install wootz again".into());
+        return file
+            .and_then(|path| open_if_recent(&path))
+            .map_err(|why| format!("the libLLVM in {} is unusable: {why}", folder.display()));
     }
     let folders = program_folder().into_iter().chain(sysroots().map(|sysroot| sysroot.join("lib")));
     let system = SYSTEM_VERSIONS.flat_map(|major| [format!("libLLVM.so.{major}.1"), format!("libLLVM-{major}.so")]);
@@ -47,6 +61,9 @@ fn find_lld() -> Result<PathBuf, String> {
     let existing = |path: PathBuf| std::path::absolute(path).ok().filter(|path| path.is_file());
     if let Some(path) = setting("WOOTZ_LLD") {
         return existing(path.clone()).ok_or_else(|| format!("WOOTZ_LLD is {}, which is not a file", path.display()));
+    }
+    if let Some(path) = BUNDLE.get().map(|bundle| bundle.join("bin/rust-lld")) {
+        return existing(path.clone()).ok_or_else(|| format!("{} is missing; install wootz again", path.display()));
     }
     let tools = |sysroot: PathBuf| sysroot.join("lib/rustlib").join(env!("WOOTZ_BUILD_HOST")).join("bin");
     let search_path = env::var_os("PATH").unwrap_or_default();

@@ -1,6 +1,6 @@
 //! The compiler, on files. It runs without the GIL.
 
-use std::path::PathBuf;
+use std::{ffi::OsString, path::PathBuf};
 
 use pyo3::{exceptions::PyValueError, prelude::*, pybacked::PyBackedBytes};
 use wootz::{Stage, TensorRef};
@@ -68,6 +68,25 @@ pub fn emit(py: Python<'_>, model: PathBuf, stage: &str, options: Options<'_>) -
     let options = options.build()?;
     errors::forget_handled();
     py.detach(|| wootz::emit(model, stage, &options)).map_err(errors::from_compiler)
+}
+
+/// The path of `model`, after downloading it if it is on Hugging Face. Ctrl-C interrupts a download.
+#[pyfunction]
+pub fn local_path(py: Python<'_>, model: PathBuf) -> PyResult<OsString> {
+    let mut signals = Ok(());
+    let path = py.detach(|| {
+        wootz_hub::resolve(&model, &mut || {
+            signals = Python::attach(|py| py.check_signals());
+            signals.is_err()
+        })
+    });
+    signals.and(path.map(Into::into).map_err(errors::new))
+}
+
+/// Makes the compiler use the LLVM and the lld that a wheel carries in `folder`.
+#[pyfunction]
+pub fn use_bundled_toolchain(folder: PathBuf) {
+    wootz_llvm::use_bundled_toolchain(folder);
 }
 
 /// Returns the files that hold a model's external data, relative to its folder, and the names of its operators.

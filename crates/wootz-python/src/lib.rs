@@ -3,6 +3,7 @@
 mod argument;
 mod arrays;
 mod borrowed;
+mod command;
 mod compile;
 mod dlpack;
 mod driver;
@@ -29,7 +30,8 @@ mod _native {
 
     #[pymodule_export]
     use crate::{
-        compile::{compile, emit, resolve_target, survey},
+        command::command,
+        compile::{compile, emit, local_path, resolve_target, survey, use_bundled_toolchain},
         driver::{Driver, worker_main},
         execution::Execution,
         function::{Function, get_env_func, get_global_func, list_global_func_names, register, remove_global_func},

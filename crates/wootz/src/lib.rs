@@ -15,6 +15,8 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
+//! With the feature `hub`, a model named `hf:OWNER/REPO/FILE` is downloaded from Hugging Face.
+//!
 //! A program that only runs libraries can depend on `wootz-runtime`, which holds no compiler code.
 
 mod api;

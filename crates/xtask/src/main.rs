@@ -7,6 +7,7 @@ mod generate;
 mod package;
 mod serve;
 mod setup;
+mod wheel;
 
 use std::{env, error::Error, ffi::OsString, path::PathBuf, process::ExitCode, thread};
 
@@ -21,6 +22,8 @@ Tasks:
   test [PART [ARGUMENTS]]     Run every test, or one part: rust, memory (valgrind), python (and C), triton or onnx
   test large [ARGUMENTS]      Compile a model with 2.7 GB of weights, which no other task does
   test generate [ARGUMENTS]   Generate text with the zoo's smollm2 and with onnxruntime, which no other task does
+  test install [ARGUMENTS]    Install the last commit with cargo, with pip and as a wheel, which no other task does
+  wheel [--debug]             Build a wheel that carries LLVM and the wootz command, in target/wheels
   bench call [OPTIONS]        Time a packed call, against tvm-ffi's C++ one
   bench driver                Time runs in a worker process, against running them in process
   bench generate [OPTIONS]    Time decoding at 4 bits, against onnxruntime and llama.cpp
@@ -57,6 +60,7 @@ fn main() -> ExitCode {
         (Some("bench"), [part, rest @ ..]) if part == "python" => package::bench(rest),
         (Some("bench"), [part, rest @ ..]) if part == "serve" => serve::bench(rest),
         (Some("conform"), rest) => conform("release", rest),
+        (Some("wheel"), rest) => wheel::build(rest),
         (Some("zoo"), rest) => zoo(rest),
         (Some("race"), rest) => race(rest),
         (Some("report"), rest) => report(rest),
@@ -104,10 +108,11 @@ fn test(arguments: &[OsString]) -> Result {
             run(python.current_dir(root()).env("WOOTZ", wootz).args(["-m", "pytest", "tests/large", "-s"]).args(rest))
         }
         (Some("generate"), rest) => generate::test(rest),
-        (Some(part), _) => {
-            Err(format!("there is no part {part:?}; choose rust, memory, python, triton, onnx, large or generate")
-                .into())
-        }
+        (Some("install"), rest) => wheel::test_installing(rest),
+        (Some(part), _) => Err(format!(
+            "there is no part {part:?}; choose rust, memory, python, triton, onnx, large, generate or install"
+        )
+        .into()),
     }
 }
 

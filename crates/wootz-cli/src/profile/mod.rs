@@ -50,7 +50,7 @@ pub struct Profile {
     #[arg(long, value_name = "FILE")]
     trace: Option<PathBuf>,
     #[command(flatten)]
-    call: Call,
+    pub call: Call,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -76,7 +76,7 @@ pub fn profile(Profile { by, json, trace, call }: &Profile) -> Result<String> {
     let descriptor = library.descriptor();
     let tensors = match sources.is_empty() {
         true => made_up::find(descriptor, &Sizes::default(), |tensors| run::outputs(&library, tensors))?.0,
-        false => inputs::bind(&descriptor.inputs, &sources)?,
+        false => inputs::bind(&descriptor.inputs, &sources, &call.images)?,
     };
     let Measured { totals, runs, run, between_kernels, fastest } = measure(&library, &tensors, schedule.len())?;
     let unprobed = (between_kernels > run.mul_f64(NEGLIGIBLE)).then(|| -> Result<_> {
