@@ -71,6 +71,7 @@ pub fn refuse_sizes(subject: &Path, sizes: &Sizes) -> Result<()> {
 }
 
 pub fn compile_and_load(model: &OpenModel, options: &Options, threads: usize) -> Result<Loaded> {
+    options.require_own_architecture()?;
     // A loaded library outlives its file, so nothing is left behind if the run is interrupted.
     let folder = tempfile::tempdir().context("cannot make a temporary folder")?;
     let (path, start) = (folder.path().join("model.so"), Instant::now());

@@ -31,6 +31,12 @@ pub struct Target {
     pub dots: &'static [Dot],
     /// f32 elements in one vector: 4, 8 or 16. LLVM splits vectors that are too wide for `cpu`.
     pub lanes: usize,
+    /// How many vector registers there are.
+    pub registers: i64,
+    /// Whether one instruction widens a vector of f16.
+    pub widens_f16: bool,
+    /// Whether a factor can be one lane of a register, so that one load serves several terms.
+    pub multiplies_by_lane: bool,
     /// Rows of the register tile.
     pub tile_rows: usize,
     /// 16-column weight panels that the register tile reads at once.
@@ -48,20 +54,48 @@ const V1: Target = Target {
     features: "",
     dots: &[Dot::Halves],
     lanes: 4,
+    registers: 16,
+    widens_f16: false,
+    multiplies_by_lane: false,
     tile_rows: 2,
     tile_panels: 1,
     tile_depth: 384,
     l2_bytes: 256 << 10,
 };
 const V2: Target = Target { name: "x86-64-v2", cpu: "x86-64-v2", dots: &[Dot::Halves, Dot::TameBytes], ..V1 };
-const V3: Target = Target { name: "x86-64-v3", cpu: "x86-64-v3", lanes: 8, tile_rows: 6, l2_bytes: 512 << 10, ..V2 };
-const V4: Target =
-    Target { name: "x86-64-v4", cpu: "x86-64-v4", lanes: 16, tile_panels: 4, tile_depth: 256, l2_bytes: 1 << 20, ..V3 };
+const V3: Target =
+    Target { name: "x86-64-v3", cpu: "x86-64-v3", lanes: 8, widens_f16: true, tile_rows: 6, l2_bytes: 512 << 10, ..V2 };
+const V4: Target = Target {
+    name: "x86-64-v4",
+    cpu: "x86-64-v4",
+    lanes: 16,
+    registers: 32,
+    tile_panels: 4,
+    tile_depth: 256,
+    l2_bytes: 1 << 20,
+    ..V3
+};
 const VNNI: &[Dot] = &[Dot::Halves, Dot::Bytes];
+/// The tile has 20 sums, a line of weights in 4 registers, and four terms of each row in 5 more.
+const NEON: Target = Target {
+    name: "aarch64",
+    architecture: Architecture::Aarch64,
+    cpu: "generic",
+    features: "",
+    dots: &[Dot::Halves],
+    lanes: 4,
+    registers: 32,
+    widens_f16: true,
+    multiplies_by_lane: true,
+    tile_rows: 5,
+    tile_panels: 1,
+    tile_depth: 384,
+    l2_bytes: 512 << 10,
+};
 
 impl Target {
-    /// Every known CPU, the slowest first.
-    pub const ALL: [Target; 7] = [
+    /// Every known CPU, with the slowest of each architecture first.
+    pub const ALL: [Target; 9] = [
         V1,
         V2,
         V3,
@@ -74,6 +108,8 @@ impl Target {
             dots: &[Dot::Halves, Dot::Bytes, Dot::Bf16],
             ..V4
         },
+        NEON,
+        Target { name: "aarch64+dotprod", features: "+dotprod", dots: &[Dot::Halves, Dot::SignedBytes], ..NEON },
     ];
 
     /// The best description that this machine can run.
@@ -90,16 +126,6 @@ impl Target {
     pub(crate) fn hardware(&self) -> Target {
         let is_it = |known: &Target| (known.cpu, known.features) == (self.cpu, self.features);
         Target::ALL.into_iter().find(is_it).unwrap_or_else(|| self.clone())
-    }
-
-    /// How many vector registers there are.
-    pub(crate) fn registers(&self) -> i64 {
-        if self.lanes == 16 { 32 } else { 16 }
-    }
-
-    /// Whether one instruction widens a vector of f16.
-    pub(crate) fn widens_f16(&self) -> bool {
-        self.lanes >= 8
     }
 }
 
@@ -121,7 +147,12 @@ fn machine_has(name: &str) -> bool {
     }
 }
 
-#[cfg(not(target_arch = "x86_64"))]
+#[cfg(target_arch = "aarch64")]
+fn machine_has(name: &str) -> bool {
+    name == "generic" || name == "+dotprod" && std::arch::is_aarch64_feature_detected!("dotprod")
+}
+
+#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
 fn machine_has(_: &str) -> bool {
     false
 }

@@ -3,7 +3,7 @@
 //! Invariant: whatever LLVM objects to comes back as an `Err`. LLVM ends the process when a handler of a fatal error
 //! returns, so each module is compiled on a thread of its own, which such a handler puts to sleep for good.
 
-use crate::{Architecture, Error, toolchain};
+use crate::{Architecture, Error, platform::Platform, toolchain};
 use std::{
     cell::OnceCell,
     ffi::{CStr, CString, c_char, c_int, c_void},
@@ -47,13 +47,6 @@ impl Cpu<'_> {
     }
 }
 
-fn triple(architecture: Architecture) -> &'static CStr {
-    match architecture {
-        Architecture::X86_64 => c"x86_64-unknown-linux-gnu",
-        Architecture::Aarch64 => c"aarch64-unknown-linux-gnu",
-    }
-}
-
 #[derive(Clone, Copy)]
 enum FileType {
     Assembly = 0,
@@ -82,7 +75,7 @@ fn compile(ir: &str, cpu: Cpu<'_>, passes: &str, file_type: FileType) -> Result<
     static LLVM: LazyLock<Result<Llvm, String>> = LazyLock::new(Llvm::start);
     let llvm = LLVM.as_ref().map_err(|why| Error::Toolchain(why.clone()))?;
     let text = |text: &str| CString::new(text).map_err(|_| Error::Compile(format!("{text:?} holds a NUL")));
-    let (triple, features, cpu) = (triple(cpu.architecture), text(cpu.features)?, text(cpu.name)?);
+    let (triple, features, cpu) = (Platform::of(cpu.architecture).triple, text(cpu.features)?, text(cpu.name)?);
     let job = Job { ir: ir.into(), triple, cpu, features, passes: text(passes)?, file_type };
     let (sender, receiver) = mpsc::channel();
     let work = move || {

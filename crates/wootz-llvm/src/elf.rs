@@ -2,7 +2,7 @@
 //!
 //! Weights are streamed, so memory use does not grow with their size.
 
-use crate::imports::Imports;
+use crate::{Architecture, imports::Imports, platform::Platform};
 use object::{
     Endianness, elf,
     write::{
@@ -22,8 +22,6 @@ use wootz_abi::{
 
 /// The hidden symbols at the starts of the descriptor and the weights.
 pub const DATA_SYMBOLS: [&str; 2] = ["wootz_descriptor", "wootz_weights"];
-
-pub const PAGE_BYTES: u64 = 4096;
 
 /// Writes the bytes of the weight with a given index.
 pub type WriteWeight<'a> = &'a dyn Fn(usize, &mut dyn Write) -> io::Result<()>;
@@ -53,8 +51,8 @@ impl WeightLayout {
     }
 }
 
-fn file_header(e_type: elf::FileType) -> FileHeader {
-    FileHeader { e_type, e_machine: elf::EM_X86_64, ..FileHeader::default() }
+fn file_header(e_type: elf::FileType, architecture: Architecture) -> FileHeader {
+    FileHeader { e_type, e_machine: Platform::of(architecture).machine, ..FileHeader::default() }
 }
 
 /// A global symbol at the start of a section.
@@ -86,6 +84,7 @@ impl Write for WeightSink<'_, '_> {
 /// Writes an object file with the descriptor and the weights, each in a read-only section.
 pub fn write_data_object(
     file: &File,
+    architecture: Architecture,
     descriptor: &[u8],
     weights: &[WeightInfo],
     layout: &WeightLayout,
@@ -99,7 +98,7 @@ pub fn write_data_object(
     let [descriptor_symbol, weights_symbol] = DATA_SYMBOLS;
     let sections = [
         (DESCRIPTOR_SECTION, descriptor_symbol, descriptor.len() as u64, 8),
-        (WEIGHTS_SECTION, weights_symbol, layout.bytes, PAGE_BYTES),
+        (WEIGHTS_SECTION, weights_symbol, layout.bytes, Platform::of(architecture).page_bytes),
     ]
     .map(|(name, symbol, sh_size, sh_addralign)| {
         let index = writer.reserve_section_index();
@@ -117,7 +116,7 @@ pub fn write_data_object(
     writer.reserve_shstrtab().map_err(io::Error::other)?;
     writer.reserve_section_headers();
 
-    writer.write_file_header(&file_header(elf::ET_REL)).map_err(io::Error::other)?;
+    writer.write_file_header(&file_header(elf::ET_REL, architecture)).map_err(io::Error::other)?;
     let [descriptor_start, weights_start] = sections.each_ref().map(|(_, header, ..)| header.sh_offset);
     writer.pad_until(descriptor_start);
     writer.write(descriptor);
@@ -180,7 +179,7 @@ pub fn stub_library(imports: &Imports) -> object::write::Result<Vec<u8>> {
     writer.reserve_shstrtab()?;
     writer.reserve_section_headers();
 
-    writer.write_file_header(&file_header(elf::ET_DYN))?;
+    writer.write_file_header(&file_header(elf::ET_DYN, imports.architecture))?;
     writer.write_null_dynamic_symbol();
     for (name, _) in &imports.functions {
         let name = writer.dynamic_string_offset(Some(writer.get_dynamic_string(name.as_bytes())));

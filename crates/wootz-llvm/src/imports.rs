@@ -3,12 +3,12 @@
 //! Invariant: every import is a listed function of libc or libm. Anything else, such as a helper that LLVM expects
 //! from a compiler's runtime, is refused here, since it would otherwise fail when a user loads the library.
 
-use crate::Error;
+use crate::{Architecture, Error};
 use object::{Endianness, Object, ObjectSymbol, read::elf::ElfFile64};
 use std::collections::BTreeSet;
 
-const LIBC: &str = "abort bcmp calloc clock_gettime dladdr dlclose dlopen dlsym fclose fopen fread free getenv \
-    getpid madvise malloc memchr memcmp memcpy memmove memset mmap munmap posix_memalign pthread_create \
+const LIBC: &str = "abort bcmp calloc clock_gettime dladdr dlclose dlopen dlsym fclose fopen fread free getauxval \
+    getenv getpid madvise malloc memchr memcmp memcpy memmove memset mmap munmap posix_memalign pthread_create \
     pthread_getspecific pthread_join pthread_key_create pthread_key_delete pthread_setspecific pthread_sigmask \
     sched_getaffinity sched_yield strlen syscall";
 
@@ -19,12 +19,17 @@ const LIBM: &str = "acos acosh asin asinh atan atan2 atanh cbrt ceil copysign co
 
 /// The functions that one system library has to supply, each with the glibc version to ask for, if any.
 pub struct Imports {
+    pub architecture: Architecture,
     pub soname: &'static str,
     pub functions: Vec<(String, Option<&'static str>)>,
 }
 
 /// What `objects` use and neither they nor `provided` define.
-pub fn imports<'a>(objects: impl Iterator<Item = &'a [u8]>, provided: &[&'a str]) -> Result<[Imports; 2], Error> {
+pub fn imports<'a>(
+    architecture: Architecture,
+    objects: impl Iterator<Item = &'a [u8]>,
+    provided: &[&'a str],
+) -> Result<[Imports; 2], Error> {
     let (mut used, mut defined) = (BTreeSet::new(), BTreeSet::from_iter(provided.iter().copied()));
     defined.insert("_GLOBAL_OFFSET_TABLE_");
     for bytes in objects {
@@ -35,10 +40,11 @@ pub fn imports<'a>(objects: impl Iterator<Item = &'a [u8]>, provided: &[&'a str]
             names.insert(symbol.name().map_err(unreadable)?);
         }
     }
-    let [mut libc, mut libm] = ["libc.so.6", "libm.so.6"].map(|soname| Imports { soname, functions: Vec::new() });
+    let [mut libc, mut libm] =
+        ["libc.so.6", "libm.so.6"].map(|soname| Imports { architecture, soname, functions: Vec::new() });
     let mut unknown = Vec::new();
     for &name in used.difference(&defined) {
-        let import = (name.into(), version(name));
+        let import = (name.into(), version(architecture, name));
         if LIBC.split(' ').any(|listed| listed == name) {
             libc.functions.push(import);
         } else if LIBM.split(' ').any(|listed| matches!(name.strip_prefix(listed), Some("" | "f"))) {
@@ -55,11 +61,11 @@ pub fn imports<'a>(objects: impl Iterator<Item = &'a [u8]>, provided: &[&'a str]
 }
 
 /// An unversioned reference binds to glibc's first version of a function. For these, that one is slower or takes
-/// other arguments. musl ignores versions.
-fn version(name: &str) -> Option<&'static str> {
+/// other arguments. glibc came to AArch64 with 2.17, so no older version exists there. musl ignores versions.
+fn version(architecture: Architecture, name: &str) -> Option<&'static str> {
     match name {
-        "sched_getaffinity" => Some("GLIBC_2.3.4"),
-        "memcpy" => Some("GLIBC_2.14"),
+        "sched_getaffinity" if architecture == Architecture::X86_64 => Some("GLIBC_2.3.4"),
+        "memcpy" if architecture == Architecture::X86_64 => Some("GLIBC_2.14"),
         "expf" | "exp2f" | "logf" | "log2f" | "powf" => Some("GLIBC_2.27"),
         "exp" | "exp2" | "log" | "log2" | "pow" => Some("GLIBC_2.29"),
         _ => None,

@@ -8,6 +8,7 @@ mod imports;
 mod link;
 mod lookup;
 mod parameters;
+mod platform;
 mod print;
 mod program;
 mod toolchain;

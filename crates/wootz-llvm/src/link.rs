@@ -4,10 +4,12 @@
 //! has it loaded is not disturbed. No path, time or thread order reaches the bytes.
 
 use crate::{
-    Cpu, Error, codegen,
+    Architecture, Cpu, Error, codegen,
     elf::{self, DATA_SYMBOLS, WeightLayout},
     imports::imports,
-    lookup, toolchain,
+    lookup,
+    platform::{Platform, support_object},
+    toolchain,
     versions::{self, Version},
 };
 use rayon::prelude::*;
@@ -39,6 +41,7 @@ pub struct LibraryParts<'a> {
 pub fn link_library(parts: LibraryParts<'_>, output: &Path, progress: &(dyn Fn(&str) + Sync)) -> Result<(), Error> {
     let LibraryParts { versions, passes, descriptor, write_weight } = parts;
     require_supported_host()?;
+    let architecture = versions.first().ok_or_else(|| Error::Link("there is no code".into()))?.cpu.architecture;
     if !descriptor.is_consistent() {
         return Err(Error::Link("the signature has a dimension that no input determines".into()));
     }
@@ -61,19 +64,20 @@ pub fn link_library(parts: LibraryParts<'_>, output: &Path, progress: &(dyn Fn(&
         + &format!(
             "@wootz_weights = external hidden constant i8\n@wootz_huge_bytes = hidden constant i64 {huge_bytes}"
         );
-    let mut objects = Ok(Vec::new());
+    let (mut objects, mut support) = (Ok(Vec::new()), Ok(Default::default()));
     let written = rayon::in_place_scope(|scope| {
-        scope.spawn(|_| objects = compile_modules(versions, &lookup, passes, progress));
-        elf::write_data_object(&data, &encoded, &descriptor.weights, &layout, write_weight)
+        scope.spawn(|_| support = support_object(architecture, wootz_support::OBJECT, wootz_support::LLVM_IR));
+        scope.spawn(|_| objects = compile_modules(architecture, versions, &lookup, passes, progress));
+        elf::write_data_object(&data, architecture, &encoded, &descriptor.weights, &layout, write_weight)
     });
-    let objects = objects?;
+    let (objects, support) = (objects?, support?);
     written.map_err(cannot_write)?;
 
     progress("linking");
-    let objects: Vec<&[u8]> = objects.iter().map(Vec::as_slice).chain([wootz_support::OBJECT]).collect();
+    let objects: Vec<&[u8]> = objects.iter().map(Vec::as_slice).chain([&*support]).collect();
     let workshop = tempfile::Builder::new().prefix(".wootz-").tempdir_in(folder).map_err(cannot_write)?;
     let exports = [wootz_support::EXPORTS, lookup::EXPORTS].concat();
-    let inputs = write_inputs(workshop.path(), &objects, &exports, cannot_write)?;
+    let inputs = write_inputs(workshop.path(), architecture, &objects, &exports, cannot_write)?;
     run_lld(lld, workshop.path(), &inputs, Some(data), huge_bytes > 0)?;
     let linked = workshop.path().join(LINKED);
     if huge_bytes > 0 {
@@ -98,26 +102,27 @@ fn rewrite_in_huge_pages(path: &Path) -> io::Result<()> {
 pub(crate) fn link_lookup(object: &[u8]) -> Result<Vec<u8>, Error> {
     let cannot_write = |cause| Error::Write { path: env::temp_dir(), cause };
     let workshop = tempfile::tempdir().map_err(cannot_write)?;
-    let inputs = write_inputs(workshop.path(), &[object], lookup::EXPORTS, cannot_write)?;
+    let inputs = write_inputs(workshop.path(), Architecture::HOST, &[object], lookup::EXPORTS, cannot_write)?;
     run_lld(toolchain::lld()?, workshop.path(), &inputs, None, false)?;
     fs::read(workshop.path().join(LINKED)).map_err(cannot_write)
 }
 
 pub(crate) fn require_supported_host() -> Result<(), Error> {
-    match cfg!(all(target_arch = "x86_64", target_os = "linux")) {
+    match cfg!(all(any(target_arch = "x86_64", target_arch = "aarch64"), target_os = "linux")) {
         true => Ok(()),
-        false => Err(Error::Toolchain("wootz makes native code on x86-64 Linux only".into())),
+        false => Err(Error::Toolchain("wootz makes native code on x86-64 and AArch64 Linux only".into())),
     }
 }
 
-/// Writes the script, the objects and stand-ins for what they import, and returns the names of all but the script.
+/// Writes the script, the objects and stand-ins for what they import, and returns lld's arguments for all but the script.
 fn write_inputs(
     workshop: &Path,
+    architecture: Architecture,
     objects: &[&[u8]],
     exports: &[&str],
     cannot_write: impl Fn(io::Error) -> Error,
 ) -> Result<Vec<String>, Error> {
-    let mut inputs = Vec::new();
+    let mut inputs = Vec::from_iter(Platform::of(architecture).linker_options.iter().map(ToString::to_string));
     let mut add_input = |name: String, bytes: &[u8]| {
         let written = fs::write(workshop.join(&name), bytes);
         inputs.push(name);
@@ -126,7 +131,7 @@ fn write_inputs(
     for (index, object) in objects.iter().enumerate() {
         add_input(format!("{index}.o"), object)?;
     }
-    let libraries = imports(objects.iter().copied(), &DATA_SYMBOLS)?;
+    let libraries = imports(architecture, objects.iter().copied(), &DATA_SYMBOLS)?;
     for library in libraries.iter().filter(|library| !library.functions.is_empty()) {
         add_input(library.soname.into(), &elf::stub_library(library).map_err(|error| Error::Link(error.to_string()))?)?;
     }
@@ -135,7 +140,7 @@ fn write_inputs(
 }
 
 /// The CPU for code that may run before any check.
-pub(crate) const BASELINE: Cpu<'_> = Cpu::baseline(crate::Architecture::HOST);
+pub(crate) const BASELINE: Cpu<'_> = Cpu::baseline(Architecture::HOST);
 const HUGE_PAGE: u64 = 2 << 20;
 /// Weights of this size outrun the CPU's cache of address translations, and kernels that stream them stall on each page.
 const MIN_HUGE_BYTES: u64 = 8 << 20;
@@ -143,6 +148,7 @@ const SCRIPT: &str = "script.ld";
 const LINKED: &str = "linked";
 
 fn compile_modules(
+    architecture: Architecture,
     versions: &[Version],
     lookup: &str,
     passes: &str,
@@ -150,7 +156,7 @@ fn compile_modules(
 ) -> Result<Vec<Vec<u8>>, Error> {
     // These may be called before any check, so they too are compiled for the baseline CPU.
     let choice = versions::module(versions)?;
-    let helpers = [include_str!("x86_64.ll"), lookup, &choice].map(|ir| (ir, BASELINE, ""));
+    let helpers = [Platform::of(architecture).helpers, lookup, &choice].map(|ir| (ir, Cpu::baseline(architecture), ""));
     let modules =
         versions.iter().flat_map(|version| version.modules.iter().map(|ir| (ir.as_str(), version.cpu, passes)));
     let jobs: Vec<_> = modules.chain(helpers).collect();

@@ -3,7 +3,7 @@
 //! Invariant: the data is copied once, straight into the output. LLVM and lld only see a placeholder, whose section is
 //! then moved to the end of the file and given its real size.
 
-use crate::{Error, codegen, elf::PAGE_BYTES, link, lookup};
+use crate::{Architecture, Error, codegen, link, lookup, platform::Platform};
 use object::{
     LittleEndian as LE, elf,
     pod::{from_bytes_mut, slice_from_bytes_mut},
@@ -18,6 +18,7 @@ use wootz_abi::{
 /// Linkers put sections so named out of the way of 32-bit references, so that 2 GB is no limit.
 const LARGE_SECTION: &str = ".lrodata.wootz.weights";
 const CHUNK_BYTES: usize = 1 << 18;
+const PAGE_BYTES: u64 = Platform::of(Architecture::HOST).page_bytes;
 
 /// A contiguous tensor whose size in bytes, counting an empty axis as 1, fits an `i64`.
 #[derive(Clone, Debug)]

@@ -30,7 +30,9 @@ fn versions(program: &Program) -> Vec<Version<'_>> {
     let numbered = program.versions.iter().enumerate();
     let versions = numbered.map(|(number, wootz_kernel::Version { target, functions })| {
         let suffix = if program.versions.len() > 1 { format!("_v{number}") } else { String::new() };
-        let modules = in_groups(functions).into_par_iter().map(|group| print::module(group, functions, &suffix));
+        let modules = in_groups(functions)
+            .into_par_iter()
+            .map(|group| print::module(target.architecture, group, functions, &suffix));
         Version { cpu: cpu(target), modules: modules.collect(), entry: format!("wootz_graph{suffix}") }
     });
     versions.collect()
@@ -47,8 +49,8 @@ fn in_groups(functions: &[Function]) -> Vec<&[Function]> {
 
 /// The program's first version as one module of LLVM IR, before optimisation.
 pub fn llvm_text(program: &Program) -> String {
-    let functions = &program.versions[0].functions;
-    print::module(functions, functions, "")
+    let wootz_kernel::Version { target, functions } = &program.versions[0];
+    print::module(target.architecture, functions, functions, "")
 }
 
 /// The program's first version as assembly text.

@@ -53,7 +53,7 @@ const X86_FEATURES: [(&str, u8, [u32; 3], u32, u32); 24] = [
     ("avx512bf16", OPTIONAL, WORDS[4], 5, ZMM),
 ];
 /// In the order of the bits that AArch64's `wootz_cpu_features` gives.
-const AARCH64_FEATURES: [&str; 2] = ["dotprod", "i8mm"];
+const AARCH64_FEATURES: [&str; 1] = ["dotprod"];
 
 /// A module that picks one of `versions`, of which the slowest is first.
 pub(crate) fn module(versions: &[Version]) -> Result<String, Error> {

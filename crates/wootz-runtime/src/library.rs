@@ -85,8 +85,9 @@ pub fn read_descriptor(path: impl AsRef<Path>) -> Result<Descriptor, Error> {
 pub(crate) fn map(path: &Path) -> Result<(Descriptor, Arc<libloading::Library>), String> {
     let file = open_file(path)?;
     let (descriptor, architecture) = describe(&file)?;
-    if architecture != Architecture::X86_64 || !cfg!(target_arch = "x86_64") {
-        return Err(format!("it was compiled for {}, which this machine cannot run", descriptor.target));
+    let (here, target) = (std::env::consts::ARCH, &descriptor.target);
+    if !matches!((architecture, here), (Architecture::X86_64, "x86_64") | (Architecture::Aarch64, "aarch64")) {
+        return Err(format!("it was compiled for {target}, which this {here} machine cannot run"));
     }
     let inode = file.metadata().map_err(|error| error.to_string())?.ino();
     let name = spell_with_inode(&std::path::absolute(path).map_err(|error| error.to_string())?, inode);

@@ -175,6 +175,19 @@ impl Options {
         (precision != Precision::default()).then_some(precision)
     }
 
+    /// Refuses a target of another architecture, for a job that would compile a model only to run it.
+    #[doc(hidden)] // Shared with the command line; not a stable interface.
+    pub fn require_own_architecture(&self) -> Result<(), Error> {
+        let (targets, here) = (self.resolve_target()?, std::env::consts::ARCH);
+        match targets.best().architecture == wootz_kernel::Architecture::HOST {
+            true => Ok(()),
+            false => Err(Error::new(format_args!(
+                "this {here} machine can compile for {}, but not run the result",
+                targets.name
+            ))),
+        }
+    }
+
     pub(crate) fn resolve_target(&self) -> Result<Targets, Error> {
         Targets::named(self.target.as_deref().unwrap_or("native")).map_err(Error::new)
     }

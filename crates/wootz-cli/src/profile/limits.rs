@@ -11,7 +11,7 @@ use std::{
     time::Instant,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use memmap2::{Advice, MmapMut};
 use wootz_kernel::Target;
 
@@ -34,6 +34,7 @@ pub struct Limits {
 
 impl Limits {
     pub fn measure(target: &Target, threads: NonZeroUsize) -> Result<Limits> {
+        ensure!(cfg!(target_arch = "x86_64"), "profiling can measure a machine's limits on x86-64 only");
         let (lanes, threads) = (target.lanes.min(Target::native().lanes), threads.get());
         // SAFETY: this machine has vectors of `lanes`.
         let nanoseconds = best_round(threads, ARITHMETIC_ROUNDS, |_, _| unsafe { multiply_add(lanes) });

@@ -109,6 +109,7 @@ fn compile_with_probes(
     options: &wootz::Options,
     threads: usize,
 ) -> Result<(subject::Loaded, Vec<Scheduled>)> {
+    options.require_own_architecture()?;
     let folder = tempfile::tempdir().context("cannot make a temporary folder")?;
     let path = folder.path().join("model.so");
     let schedule = with_progress(|progress| model.compile_with_probes(&path, options, progress))?;

@@ -31,7 +31,7 @@ fn patch_shape(scope: &Scope, lines: &Lines) -> [i64; 2] {
     let (total, extent) = ((lines.columns + lanes - 1) / lanes, lines.line.extent.as_fixed());
     // The weights and one broadcast element need registers too.
     let shape =
-        |vectors: i64| [lines.even_length(((scope.target.registers() - 1) / vectors - 1).min(MAX_LENGTH)), vectors];
+        |vectors: i64| [lines.even_length(((scope.target.registers - 1) / vectors - 1).min(MAX_LENGTH)), vectors];
     let cost = |&[length, vectors]: &[i64; 2]| {
         let patch = |length: i64, vectors: i64| match length * vectors {
             0 => 0.0,

@@ -18,8 +18,8 @@ pub fn add_products<'f>(target: &Target, dot: Dot, [sum, left, right]: [Value<'f
 }
 
 fn term_by_term<'f>(dot: Dot, sum: Value<'f>, left: Value<'f>, right: Value<'f>) -> Value<'f> {
-    let (bits, left_sign) =
-        if matches!(dot, Dot::Halves | Dot::Bf16) { (16, Sign::Signed) } else { (8, Sign::Unsigned) };
+    let bits = if matches!(dot, Dot::Halves | Dot::Bf16) { 16 } else { 8 };
+    let left_sign = sign(!matches!(dot, Dot::Bytes | Dot::TameBytes));
     (0..32 / bits).rev().fold(sum, |sum, number| {
         let term =
             |word: Value<'f>, sign| (word << (32 - bits * (number + 1))).binary(BinaryOp::ShiftRight(sign), 32 - bits);

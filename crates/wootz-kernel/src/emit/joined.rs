@@ -62,6 +62,7 @@ impl<'s, 'f> Joiner<'s, 'f> {
                 let terms = source.offset(at, from).load(from.times(lanes as usize));
                 out.offset(at, to).store(match dot {
                     Dot::Bf16 => cast(terms, dtype, DType::BF16),
+                    Dot::SignedBytes => terms ^ 0x80,
                     _ => terms.convert(sign(dtype.is_signed()), to),
                 });
             };

@@ -22,6 +22,7 @@ mod joined;
 mod linear;
 mod math;
 mod nest;
+mod offsets;
 mod pair;
 mod patch;
 mod product;

@@ -73,7 +73,7 @@ impl<'s, 'f> Matrix<'s, 'f> {
         rows.sort_by_key(|(_, extent)| extent.as_fixed().is_some());
         let fixed = rows.iter().filter_map(|(_, extent)| extent.as_fixed()).fold(1, i64::saturating_mul).max(1) as u64;
         // A row takes a register for each stream, and one more.
-        let most = ((scope.target.registers() - 1) / (STREAMS + 1)) as u64;
+        let most = ((scope.target.registers - 1) / (STREAMS + 1)) as u64;
         let height = fixed.div_ceil(fixed.div_ceil(most)) as i64;
         let [lhs, rhs] = product.operands.map(|load| &stage.loads[load]);
         Matrix { scope, site, lhs, rhs, column: product.column, term: stage.shape.len(), rows, height }
@@ -100,7 +100,7 @@ impl<'s, 'f> Matrix<'s, 'f> {
     fn load(&self, element: &Element, site: &Site, lanes: Lanes<'f>) -> Value<'f> {
         let stored = self.scope.load(element, &site.at, Some(lanes), None);
         let value = match self.scope.plan[element.buffer].dtype {
-            DType::F16 if self.scope.target.widens_f16() => stored.widen_f16(),
+            DType::F16 if self.scope.target.widens_f16 => stored.widen_f16(),
             dtype => cast(stored, dtype, DType::F32),
         };
         match lanes.mask.filter(|_| value.lanes() == 1) {

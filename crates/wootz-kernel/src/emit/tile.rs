@@ -264,6 +264,8 @@ fn multiply<'f>(
         }
     };
     let columns: Vec<i64> = (0..panels * width).step_by(target.lanes).collect();
+    // A multiply by lane takes a word's halves apart, so that each vector of weights needs two registers.
+    let at_once = columns.len() / if target.multiplies_by_lane && dot == Some(Dot::Halves) { 2 } else { 1 };
     let places = || (0..rows).flat_map(|row| columns.iter().map(move |column| row * strip_width(target) + column));
     let sums: Vec<Cell> = places().map(|_| f.cell(f.bits(vector, 0))).collect();
     let stored = || sums.iter().zip(places().map(|place| tile.sums.offset(place, Kind::F32)));
@@ -280,6 +282,8 @@ fn multiply<'f>(
         let (own, added) = (starts(tile.panels.start), addend.map(|addend| (starts(addend.start), addend.factor)));
         let kept = kept.map(|kept| kept.offset(tap * tile.terms * width, Kind::F32));
         let add_terms = |first: Value<'f>, count: i64| {
+            let load = |run: &Value<'f>| run.offset(first, Kind::F32).load(Kind::F32.times(count as usize));
+            let in_lanes = (target.multiplies_by_lane && count > 1).then(|| Vec::from_iter(runs.iter().map(load)));
             for term in 0..count {
                 let weight = |&column: &i64| {
                     let (panel, place) = (column / width, term * width + column % width);
@@ -296,12 +300,19 @@ fn multiply<'f>(
                     }
                     weight
                 };
-                let weights: Vec<Value> = columns.iter().map(weight).collect();
-                for (run, sums) in runs.iter().zip(sums.chunks(columns.len())) {
-                    let factor = run.offset(first, Kind::F32).element(term, Kind::F32);
-                    sums.iter()
-                        .zip(&weights)
-                        .for_each(|(sum, &weight)| sum.set(add_product(sum.get(), factor, weight)));
+                for (part, group) in columns.chunks(at_once).enumerate() {
+                    let weights: Vec<Value> = group.iter().map(weight).collect();
+                    for (row, (run, sums)) in runs.iter().zip(sums.chunks(columns.len())).enumerate() {
+                        let factor = match &in_lanes {
+                            Some(factors) => lane(factors[row], term as usize, dot),
+                            None => run.offset(first, Kind::F32).element(term, Kind::F32),
+                        };
+                        for (sum, &weight) in sums[part * at_once..].iter().zip(&weights) {
+                            let total = add_product(sum.get(), factor, weight);
+                            // With the factors at hand, LLVM would load every term's weights ahead, and spill the sums.
+                            sum.set(if in_lanes.is_some() { total.in_order() } else { total });
+                        }
+                    }
                 }
             }
         };
@@ -326,8 +337,17 @@ fn multiply<'f>(
     stored().for_each(|(sum, address)| address.store(sum.get()));
 }
 
+/// Term `number` of `factors`, in a form that LLVM can make an operand of the multiply.
+fn lane(factors: Value<'_>, number: usize, dot: Option<Dot>) -> Value<'_> {
+    if dot != Some(Dot::Halves) {
+        return factors.slice(number, 1);
+    }
+    let halves = factors.recast(Kind::I16);
+    halves.shuffle(halves, (0..halves.lanes()).map(|at| number * 2 + at % 2)).recast(Kind::F32)
+}
+
 /// A vector of the floats at `address`, as f32.
 pub fn load_floats<'f>(target: &Target, address: Value<'f>, dtype: DType) -> Value<'f> {
     let stored = address.load(stored_kind(dtype).times(target.lanes));
-    if dtype == DType::F16 && target.widens_f16() { stored.widen_f16() } else { cast(stored, dtype, DType::F32) }
+    if dtype == DType::F16 && target.widens_f16 { stored.widen_f16() } else { cast(stored, dtype, DType::F32) }
 }

@@ -19,7 +19,7 @@ impl Window<'_> {
     pub(super) fn emit<'f>(&self, scope: &Scope<'f>, site: &Site, share: Share<'f>) -> Option<Dim> {
         let lines =
             Lines::new(scope, site, self.input, self.filter, self.column).filter(|lines| lines.tap.is_some())?;
-        let spare = scope.target.registers() - 3 - if self.filter.is_some() { lines.taps() } else { 0 };
+        let spare = scope.target.registers - 3 - if self.filter.is_some() { lines.taps() } else { 0 };
         let length = lines.even_length(spare.clamp(MIN_LENGTH, MAX_LENGTH));
         Some(lines.emit(site, share, [length, 1], &|site, patch| self.sum(scope, &lines, site, patch)))
     }

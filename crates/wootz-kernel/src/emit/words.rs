@@ -9,6 +9,7 @@ use super::division::{Division, wanted_items};
 use super::dot::{sign, widen_half};
 use super::excess::Excess;
 use super::joined::Joiner;
+use super::offsets::Offsets;
 use super::product::{finish_row, panels_of, prefetch_row};
 use super::scope::{LINE, Scope};
 use super::tile::{Panels, Prefetch, Runs, Tile, strip_width};
@@ -42,6 +43,7 @@ pub fn emit<'f>(scope: &Scope<'f>, site: &Site, share: Share<'f>, product: &Prod
     let joined = scope.scratch(joiner.row_words(fallback) * division.block_rows * 4);
     let sums = scope.scratch((division.block_rows * width * 4).into());
     let kept = (fallback == Dot::Halves).then(|| Panels::kept(scope));
+    let offsets = (best == Dot::SignedBytes).then(|| Offsets::new(scope));
     // The flag outlives the item, as the rows do.
     let guard = is_guarded.then(|| (Excess::new(scope, division.block_rows, stored), scope.scratch(8.into())));
 
@@ -81,6 +83,9 @@ pub fn emit<'f>(scope: &Scope<'f>, site: &Site, share: Share<'f>, product: &Prod
                         |at| widen(scope, panels.skip_panels(at), count, bytes.is_signed[1], kept.skip_panels(at));
                     f.if_then(!is_tamed, || for_strip_panels(scope, columns, strip, widen));
                 }
+                if let Some(offsets) = &offsets {
+                    for_strip_panels(scope, columns, strip, |at| offsets.gather(at, panels, count, resume));
+                }
                 block.for_tiles(|number, first_row, height| {
                     // With one slice, every tile can use the same few lines for its sums.
                     let sums = if slices == Dim::ONE { sums } else { sums.offset(first_row * width, Kind::I32) };
@@ -109,6 +114,9 @@ pub fn emit<'f>(scope: &Scope<'f>, site: &Site, share: Share<'f>, product: &Prod
                         };
                         let has_any = || excess.start(first_row).less(excess.start(first_row + height));
                         f.if_then(is_tamed, || f.if_then(has_any(), || for_rows(&restore)));
+                    }
+                    if let Some(offsets) = &offsets {
+                        for_rows(&|_, sums| for_strip_panels(scope, columns, strip, |at| offsets.add(at, sums)));
                     }
                     for_rows(&|row, sums| finish_row(scope, &row_site(row), product, strip * width, sums));
                 });

@@ -129,6 +129,8 @@ pub enum Dot {
     Bytes,
     /// As `Bytes`, given that the first two products add up to no more than an i16 holds, and so do the last two.
     TameBytes,
+    /// Four i8 values on each side.
+    SignedBytes,
     /// Two bf16 values on each side, summed in f32.
     Bf16,
 }
@@ -164,6 +166,8 @@ pub enum Inst {
     Stack(Ty, usize),
     /// The same pointer, of which the back end may assume nothing. It then keeps a register of its own.
     Opaque(Reg),
+    /// The same vector, which the back end must have computed before it goes on to any later load or `InOrder`.
+    InOrder(Reg),
     /// A scalar in every lane.
     Splat(Reg),
     /// The lanes of a vector from this one on, as many as the result has.
@@ -259,7 +263,7 @@ impl Inst {
         match *self {
             Inst::Const(_) | Inst::Iota | Inst::Weights | Inst::Address(_) | Inst::Stack(..) => vec![],
             Inst::Splat(a) | Inst::Lanes(a, _) | Inst::Unary(_, a) | Inst::Convert(_, a) => vec![a],
-            Inst::WidenF16(a) | Inst::Reinterpret(a) | Inst::Opaque(a) | Inst::Load(a) => vec![a],
+            Inst::WidenF16(a) | Inst::Reinterpret(a) | Inst::Opaque(a) | Inst::InOrder(a) | Inst::Load(a) => vec![a],
             Inst::Binary(_, a, b) | Inst::Shuffle(a, b, _) | Inst::Offset(a, b, _) => vec![a, b],
             Inst::MulAdd(a, b, c) | Inst::Select(a, b, c) | Inst::MaskedLoad(a, b, c) => vec![a, b, c],
             Inst::Dot(_, a, b, c) => vec![a, b, c],

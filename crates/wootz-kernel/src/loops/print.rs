@@ -45,6 +45,7 @@ fn inst_text(inst: &Inst, ty: Ty) -> String {
         Inst::Address(name) => format!("&{name}"),
         Inst::Stack(ty, count) => format!("stack[{count} x {ty}]"),
         Inst::Opaque(_) => "opaque".into(),
+        Inst::InOrder(_) => "in_order".into(),
         Inst::Splat(_) => "splat".into(),
         Inst::Lanes(_, first) => format!("lanes[{first}..]"),
         Inst::Shuffle(.., picks) => format!("shuffle{picks:?}"),

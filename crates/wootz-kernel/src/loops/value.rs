@@ -220,6 +220,11 @@ impl<'f> Value<'f> {
         self.f.pure(Inst::Opaque(self.reg), self.ty())
     }
 
+    /// See [`Inst::InOrder`].
+    pub fn in_order(self) -> Value<'f> {
+        self.f.ordered(Inst::InOrder(self.reg), self.ty())
+    }
+
     pub fn load(self, ty: Ty) -> Value<'f> {
         self.f.ordered(Inst::Load(self.reg), ty)
     }

@@ -67,12 +67,14 @@ impl Words {
         volume(&stage.extents).ceil_div(self.terms())
     }
 
-    /// The fastest of the target's instructions that can give exact sums. For `Dot::Halves`, bytes are widened first.
+    /// The fastest of the target's instructions that can give exact sums. For `Dot::Halves`, bytes are widened first,
+    /// and for `Dot::SignedBytes`, 128 is taken from the left ones.
     pub fn dot(self, target: &Target) -> Dot {
         let Words::Bytes(Bytes { is_signed, .. }) = self else { return Dot::Bf16 };
         match is_signed {
             [false, true] if target.dots.contains(&Dot::Bytes) => Dot::Bytes,
             [false, true] if target.dots.contains(&Dot::TameBytes) => Dot::TameBytes,
+            [false, true] if target.dots.contains(&Dot::SignedBytes) => Dot::SignedBytes,
             _ => Dot::Halves,
         }
     }
@@ -133,7 +135,8 @@ fn transforms(plan: &Plan, stage: &Stage, target: &Target) -> Option<Winograd> {
     let channels = extents[channel].as_fixed().filter(|&channels| channels >= MIN_CHANNELS && channels % 4 == 0)?;
     let is_run = plan.address(lhs).stride(channel) == Some(Dim::ONE)
         && !lhs.guards.iter().any(|(position, _)| position.has_var(channel));
-    if !is_run || words.dot(target) == Dot::Bytes || typical(stage.shape[product.column]) < MIN_CHANNELS {
+    let takes_bytes = matches!(words.dot(target), Dot::Bytes | Dot::SignedBytes);
+    if !is_run || takes_bytes || typical(stage.shape[product.column]) < MIN_CHANNELS {
         return None;
     }
     let mut all: Vec<Vec<Slide>> = vec![vec![]];

@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 
+use wootz_kernel::Architecture;
 use wootz_kernel::loops::{BinaryOp, Callee, Inst, Kind, Reg, Sign, Ty, UnaryOp};
 
 use super::{Printer, alignment, mangled, type_text};
@@ -91,6 +92,7 @@ impl Printer<'_> {
         let result = type_text(ty);
         match *inst {
             Inst::Opaque(a) => format!("call ptr asm \"\", \"=r,0\"({})", self.typed(a)),
+            Inst::InOrder(a) => self.in_order(&result, &self.name(a)),
             Inst::Splat(a) => {
                 self.line(format_args!("{name}.0 = insertelement {result} poison, {}, i32 0", self.typed(a)));
                 format!("shufflevector {result} {name}.0, {result} poison, <{} x i32> zeroinitializer", ty.lanes)
@@ -166,6 +168,15 @@ impl Printer<'_> {
                 unreachable!("`define` prints these")
             }
         }
+    }
+
+    /// The vector `value` again, through assembly that does nothing and that LLVM may not move.
+    pub(super) fn in_order(&self, ty: &str, value: &str) -> String {
+        let registers = match self.architecture {
+            Architecture::X86_64 => 'v',
+            Architecture::Aarch64 => 'w',
+        };
+        format!("call {ty} asm sideeffect \"\", \"={registers},0\"({ty} {value})")
     }
 
     fn conversion(&mut self, sign: Sign, a: Reg, to: Ty) -> String {

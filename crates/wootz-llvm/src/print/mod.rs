@@ -9,16 +9,18 @@ mod inst;
 use std::collections::{BTreeSet, HashMap};
 use std::fmt::Write;
 
+use wootz_kernel::Architecture;
 use wootz_kernel::loops::{Cache, Callee, Function, Kind, Reg, Stmt, Ty};
 
 /// Without the two widths, LLVM would split 512-bit vectors on CPUs that it believes prefer 256.
 const ATTRIBUTES: &str = r#"attributes #0 = { nounwind uwtable "prefer-vector-width"="512" "min-legal-vector-width"="512" "probe-stack"="inline-asm" }"#;
 
 /// A module that defines `functions`, and declares what they use of `all`. Their symbols end in `suffix`.
-pub(crate) fn module(functions: &[Function], all: &[Function], suffix: &str) -> String {
+pub(crate) fn module(architecture: Architecture, functions: &[Function], all: &[Function], suffix: &str) -> String {
     let (mut text, mut declarations, mut used) = (String::new(), BTreeSet::new(), BTreeSet::new());
     for function in functions {
         let mut printer = Printer {
+            architecture,
             function,
             suffix,
             text: String::new(),
@@ -82,6 +84,7 @@ fn alignment(ty: Ty) -> u32 {
 }
 
 struct Printer<'a> {
+    architecture: Architecture,
     function: &'a Function,
     suffix: &'a str,
     text: String,

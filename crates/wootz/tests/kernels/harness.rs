@@ -53,11 +53,12 @@ pub fn fixed<const N: usize>(sizes: [i64; N]) -> [Dim; N] {
 /// Every description. One that this machine cannot run keeps its shape and borrows the machine's CPU, for which
 /// its vectors are split and its dot products written out.
 pub fn every_target() -> Vec<Target> {
-    let Target { cpu, features, .. } = Target::native();
-    Target::ALL.map(|target| if target.runs_here() { target } else { Target { cpu, features, ..target } }).into()
+    let Target { architecture, cpu, features, .. } = Target::native();
+    let borrow = |target: Target| Target { architecture, cpu, features, ..target };
+    Target::ALL.map(|target| if target.runs_here() { target } else { borrow(target) }).into()
 }
 
-/// One description for each vector width.
+/// One description for each vector width of each architecture.
 pub fn targets() -> Vec<Target> {
     let mut targets = every_target();
     targets.dedup_by_key(|target| target.lanes);
