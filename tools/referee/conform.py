@@ -16,14 +16,18 @@ import re
 import subprocess
 import sys
 import tempfile
+import zlib
 from collections import Counter
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.connection import Connection
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import onnx
 from library import Crashed, Library, Refused, compile_model, poisoned_like
+from machines import MACHINES, Machine
 from onnx import numpy_helper
 
 SECONDS_PER_CASE = 120
@@ -36,6 +40,11 @@ FOURIER = re.compile(r"test_(dft|stft)")  # Their zeros are large sums that canc
 PASSING_HEADER = "# The cases that must keep passing. Refresh with `cargo xtask conform --update`."
 
 Verdict = tuple[str, str]
+
+
+class Setting(NamedTuple):
+    options: list[str]
+    machines: list[Machine]  # With none, libraries run in this process.
 
 
 def read_tensors(folder: Path, prefix: str) -> list[np.ndarray]:
@@ -63,8 +72,8 @@ def mismatch(actual: np.ndarray, expected: np.ndarray, cancels: bool = False) ->
     return f"at {index}: {actual[index]}, expected {expected[index]}"
 
 
-def check_case(case: Path, scratch: Path, options: list[str]) -> Verdict:
-    model = case / "model.onnx"
+def check_case(case: Path, scratch: Path, setting: Setting) -> Verdict:
+    model, (options, machines) = case / "model.onnx", setting
     graph = onnx.load(model, load_external_data=False).graph
     if RANDOM.search(case.name) or case.name == DISPUTED or not all(map(is_passable, [*graph.input, *graph.output])):
         return "skipped", ""
@@ -85,31 +94,34 @@ def check_case(case: Path, scratch: Path, options: list[str]) -> Verdict:
             constants = [word for i in fixed for word in ("--const", f"{names[i]}={data}/input_{i}.pb")]
             compile_model(model, path, options + constants, SECONDS_PER_CASE / 2)
             inputs, note = [x for i, x in enumerate(inputs) if i not in fixed], "with --const"
+        outputs = [poisoned_like(y) for y in expected]
         try:
-            actual = Library(path).bind(inputs, [poisoned_like(y) for y in expected])()
+            results = {f" on {m.name}": m.run(path, inputs, outputs, SECONDS_PER_CASE / 2) for m in machines}
+            results = results or {"": list(Library(path).bind(inputs, outputs)())}
         except Refused as error:
             return "wrong", f"the call failed: {error}"
-        for output, got, wanted in zip(graph.output, actual, expected, strict=True):
-            if why := mismatch(got, wanted, bool(FOURIER.match(case.name))):
-                return "wrong", f"{output.name} {why}"
+        for place, actual in results.items():
+            for output, got, wanted in zip(graph.output, actual, expected, strict=True):
+                if why := mismatch(got, wanted, bool(FOURIER.match(case.name))):
+                    return "wrong", f"{output.name} {why}{place}"
     return "pass", note
 
 
-def report_case(case: Path, scratch: Path, options: list[str], pipe: Connection) -> None:
+def report_case(case: Path, scratch: Path, setting: Setting, pipe: Connection) -> None:
     try:
-        pipe.send(check_case(case, scratch, options))
+        pipe.send(check_case(case, scratch, setting))
     except Refused as error:
         pipe.send(("refused", str(error)))
     except (Crashed, subprocess.TimeoutExpired, OSError) as error:
         pipe.send(("crash", str(error)))
 
 
-def judge(case: Path, options: list[str]) -> Verdict:
+def judge(case: Path, setting: Setting) -> Verdict:
     """Checks one case in its own process, so that a fault in generated code is reported, not fatal."""
     context = multiprocessing.get_context("forkserver")
     receiver, sender = context.Pipe(duplex=False)
     with tempfile.TemporaryDirectory() as scratch:
-        process = context.Process(target=report_case, args=(case, Path(scratch), options, sender))
+        process = context.Process(target=report_case, args=(case, Path(scratch), setting, sender))
         process.start()
         sender.close()
         try:  # The pipe decides: an exit status reads as 255 when two threads collect it at once.
@@ -128,11 +140,11 @@ def read_passing(path: Path) -> dict[str, str]:
     return {name: note for name, _, note in lines}
 
 
-def hold_against_list(verdicts: dict[str, Verdict], path: Path, only: str, update: bool) -> bool:
-    """Whether every listed case that `only` selects still passes, and needs --const only if it did before."""
+def hold_against_list(verdicts: dict[str, Verdict], path: Path, selects: Callable[[str], bool], update: bool) -> bool:
+    """Whether every listed case that is selected still passes, and needs --const only if it did before."""
     listed = read_passing(path)
     passing = {name: note for name, (verdict, note) in verdicts.items() if verdict == "pass"}
-    selected = {name: note for name, note in listed.items() if re.search(only, name)}
+    selected = {name: note for name, note in listed.items() if selects(name)}
     lost = [name for name, note in selected.items() if passing.get(name) not in ("", note)]
     for name in lost:
         print(f"lost    {name}: {' '.join(verdicts.get(name, ('no such case',)))[:240]}")
@@ -149,6 +161,8 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", type=Path, help="a folder of case folders")
     parser.add_argument("--only", default="", help="a regular expression over case names")
+    parser.add_argument("--one-in", type=int, default=1, metavar="N", help="take a fixed sample of the cases")
+    parser.add_argument("--on", nargs="+", choices=MACHINES, default=[], help="run each library on these machines")
     parser.add_argument("--at-least", type=float, help="percent that must pass (default: 100, or 0 with --passing)")
     parser.add_argument("--options", default="", help="more options for `wootz compile`")
     parser.add_argument("--passing", type=Path, help="a file that lists the cases that must pass")
@@ -160,20 +174,24 @@ def main() -> int:
     at_least = args.at_least if args.at_least is not None else 0 if args.passing else 100
     silent = ["pass", "skipped"] + ["refused"] * (bool(args.passing) and not args.refusals)
 
+    def selects(name: str) -> bool:
+        return bool(re.search(args.only, name)) and zlib.crc32(name.encode()) % args.one_in == 0
+
     # Each case's process would otherwise import these anew, which takes longer than most cases do.
     preloaded = ["concurrent.futures.thread", "multiprocessing.popen_forkserver", "numpy", "onnx", "pkgutil"]
     multiprocessing.set_forkserver_preload(preloaded)
-    cases = sorted(m.parent for m in args.cases.resolve().glob("*/model.onnx") if re.search(args.only, m.parent.name))
+    cases = sorted(m.parent for m in args.cases.resolve().glob("*/model.onnx") if selects(m.parent.name))
     tally: Counter[str] = Counter()
     verdicts: dict[str, Verdict] = {}
-    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        for case, (verdict, why) in zip(cases, pool.map(lambda case: judge(case, args.options.split()), cases)):
+    with tempfile.TemporaryDirectory() as hosts, ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        setting = Setting(args.options.split(), [Machine.build(name, Path(hosts)) for name in args.on])
+        for case, (verdict, why) in zip(cases, pool.map(lambda case: judge(case, setting), cases)):
             verdicts[case.name] = verdict, why
             tally[verdict] += 1
             tally["const"] += verdict == "pass" and bool(why)
             if verdict not in silent:
                 print(f"{verdict:8}{case.name}: {why[:240]}", flush=True)
-    held = not args.passing or hold_against_list(verdicts, args.passing, args.only, args.update)
+    held = not args.passing or hold_against_list(verdicts, args.passing, selects, args.update)
     judged = len(cases) - tally["skipped"]
     percent = 100 * tally["pass"] / max(judged, 1)
     print(

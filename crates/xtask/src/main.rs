@@ -3,6 +3,7 @@
 //! Each task sets up what it needs, and no more, under `target/xtask`. Deleting that folder starts afresh.
 
 mod bench;
+mod emulate;
 mod generate;
 mod package;
 mod serve;
@@ -19,7 +20,8 @@ const USAGE: &str = "\
 Usage: cargo xtask TASK [ARGUMENTS]
 
 Tasks:
-  test [PART [ARGUMENTS]]     Run every test, or one part: rust, memory (valgrind), python (and C), triton or onnx
+  test [PART [ARGUMENTS]]     Run every test, or one part: rust, memory (valgrind), python (and C), triton, onnx
+                              or emulated (other CPUs under qemu-user, and musl)
   test large [ARGUMENTS]      Compile a model with 2.7 GB of weights, which no other task does
   test generate [ARGUMENTS]   Generate text with the zoo's smollm2 and with onnxruntime, which no other task does
   test install [ARGUMENTS]    Install the last commit with cargo, with pip and as a wheel, which no other task does
@@ -35,9 +37,10 @@ Tasks:
                               --update records which cases pass
   zoo [MODEL]...              Export real models and inputs for them (installs torch: about 6 GB)
   race [OPTIONS]              Time the zoo's models against onnxruntime and OpenVINO
+  emulate [OPTIONS]           Check the zoo's models on AArch64, under qemu-user, against onnxruntime
   report RACE.json...         Put the figures of `race --json` into docs/performance.md, with a chart
 
-`bench`, `conform`, `zoo`, `race` and `report` list their options with --help.
+`bench`, `conform`, `zoo`, `race`, `emulate` and `report` list their options with --help.
 
 Environment:
   WOOTZ_PYTHON   A Python interpreter that has the packages of tools/requirements already
@@ -63,6 +66,7 @@ fn main() -> ExitCode {
         (Some("wheel"), rest) => wheel::build(rest),
         (Some("zoo"), rest) => zoo(rest),
         (Some("race"), rest) => race(rest),
+        (Some("emulate"), rest) => emulate::zoo(rest),
         (Some("report"), rest) => report(rest),
         (Some("help" | "--help" | "-h"), _) => {
             println!("{USAGE}");
@@ -89,7 +93,7 @@ fn test(arguments: &[OsString]) -> Result {
     match split(arguments) {
         (None, _) => {
             prepare_tests()?;
-            ["rust", "memory", "python", "triton", "onnx"].iter().try_for_each(|part| test(&[part.into()]))
+            ["rust", "memory", "python", "triton", "onnx", "emulated"].iter().try_for_each(|part| test(&[part.into()]))
         }
         (Some("rust"), rest) => run(cargo().args(["test", "--workspace"]).args(rest)),
         (Some("memory"), rest) => {
@@ -103,6 +107,7 @@ fn test(arguments: &[OsString]) -> Result {
         }
         (Some("triton"), rest) => serve::test_with_tritonclient(rest),
         (Some("onnx"), rest) => conform("debug", rest),
+        (Some("emulated"), rest) => emulate::test(rest),
         (Some("large"), rest) => {
             let (wootz, mut python) = (setup::wootz("debug")?, python("test")?);
             run(python.current_dir(root()).env("WOOTZ", wootz).args(["-m", "pytest", "tests/large", "-s"]).args(rest))
@@ -110,7 +115,7 @@ fn test(arguments: &[OsString]) -> Result {
         (Some("generate"), rest) => generate::test(rest),
         (Some("install"), rest) => wheel::test_installing(rest),
         (Some(part), _) => Err(format!(
-            "there is no part {part:?}; choose rust, memory, python, triton, onnx, large, generate or install"
+            "there is no part {part:?}; choose rust, memory, python, triton, onnx, emulated, large, generate or install"
         )
         .into()),
     }
