@@ -16,10 +16,10 @@ impl Labels {
     pub fn read(path: &Path, top: usize) -> Result<Labels> {
         let text = fs::read(path).map_err(Into::into).and_then(decode);
         let text = text.with_context(|| format!("cannot read {}", path.display()))?.replace("\r\n", "\n");
-        ensure!(!text.trim().is_empty(), "{} holds no labels", path.display());
         // An empty line before the last name is a class without one.
-        let names = text.trim_start_matches('\u{feff}').trim_end().split(['\n', '\r']);
-        Ok(Labels { names: names.map(|name| name.trim().into()).collect(), top })
+        let text = text.trim_start_matches('\u{feff}').trim_end();
+        ensure!(!text.is_empty(), "{} holds no labels", path.display());
+        Ok(Labels { names: text.split(['\n', '\r']).map(|name| name.trim().into()).collect(), top })
     }
 
     /// Whether `tensor` is rows with a score for each class. Pooling may have left axes of one element after them.

@@ -1,5 +1,9 @@
 //! The `wootz` program, as a user meets it.
 
+#[path = "commands/hub.rs"]
+mod hub;
+#[path = "commands/images.rs"]
+mod images;
 #[path = "driver/sifting.rs"]
 mod sifting;
 
@@ -104,6 +108,23 @@ fn the_readme_shows_what_its_first_command_prints() {
     // The last digits may depend on the CPU.
     let readme = fs::read_to_string(format!("{ROOT}/README.md")).unwrap();
     assert!(readme.contains(&format!("-- {line}\n{}\n", printed.lines().next().unwrap())));
+}
+
+#[test]
+fn bash_completes_commands_options_and_their_values() {
+    let desk = Desk::new();
+    fs::write(desk.path("script"), desk.done("completions bash")).unwrap();
+    for (words, expected) in [("ins", "inspect"), ("run --lab", "--labels"), ("compile --emit ker", "kernels")] {
+        let complete = format!(
+            "source ./script; COMP_WORDS=(wootz {words}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1)); \
+             _wootz wootz ${{COMP_WORDS[-1]}} ${{COMP_WORDS[-2]}}; echo -n ${{COMPREPLY[@]}}"
+        );
+        let output = Command::new("bash").args(["-c", &complete]).current_dir(&desk.0).output().unwrap();
+        assert_eq!(output.stdout, expected.as_bytes(), "{output:?}");
+    }
+    for shell in ["zsh", "fish", "elvish", "powershell"] {
+        assert!(desk.done(&format!("completions {shell}")).contains("strict-math"));
+    }
 }
 
 #[test]
