@@ -14,10 +14,11 @@ pub struct Labels {
 impl Labels {
     /// Reads a file with one name on each line.
     pub fn read(path: &Path, top: usize) -> Result<Labels> {
-        let text = fs::read(path).map_err(Into::into).and_then(decode);
-        let text = text.with_context(|| format!("cannot read {}", path.display()))?.replace("\r\n", "\n");
+        let bytes = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+        let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(&bytes); // A byte-order mark overrides it.
+        ensure!(!is_malformed, "cannot read {}: it is not {} text", path.display(), encoding.name());
         // An empty line before the last name is a class without one.
-        let text = text.trim_start_matches('\u{feff}').trim_end();
+        let text = text.trim_end().replace("\r\n", "\n");
         ensure!(!text.is_empty(), "{} holds no labels", path.display());
         Ok(Labels { names: text.split(['\n', '\r']).map(|name| name.trim().into()).collect(), top })
     }
@@ -26,15 +27,4 @@ impl Labels {
     pub fn fit(&self, tensor: &Tensor) -> bool {
         tensor.shape().iter().rfind(|&&size| size != 1).unwrap_or(&1) == &self.names.len()
     }
-}
-
-/// Takes UTF-8, or UTF-16 with a byte-order mark.
-fn decode(bytes: Vec<u8>) -> Result<String> {
-    let unit = match bytes[..] {
-        [0xff, 0xfe, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] => u16::from_be_bytes,
-        _ => return String::from_utf8(bytes).context("it is not UTF-8 text"),
-    };
-    let units: Vec<_> = bytes.as_chunks().0.iter().map(|&pair| unit(pair)).collect();
-    String::from_utf16(&units).context("it is not UTF-16 text")
 }

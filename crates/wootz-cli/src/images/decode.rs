@@ -3,7 +3,9 @@
 use std::{fs, io::Cursor, path::Path};
 
 use anyhow::{Result, bail, ensure};
-use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, Rgba32FImage, metadata::Orientation};
+use image::{
+    DynamicImage, ImageDecoder, ImageFormat, ImageReader, Rgba32FImage, buffer::ConvertBuffer, metadata::Orientation,
+};
 
 use super::LONGEST_SIDE;
 
@@ -23,7 +25,8 @@ pub fn upright(path: &Path) -> Result<Rgba32FImage> {
     let orientation = decoder.orientation().unwrap_or(Orientation::NoTransforms);
     let mut image = DynamicImage::from_decoder(decoder)?;
     image.apply_orientation(orientation);
-    Ok(image.into_rgba32f())
+    // Converted directly, grey would differ in the last bit from the same value in colour.
+    Ok(image.into_rgba16().convert())
 }
 
 /// The decoder would fill in what is missing. Segments are stepped over, since one may hold a whole thumbnail.

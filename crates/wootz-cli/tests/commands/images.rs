@@ -85,6 +85,12 @@ fn grey_alpha_and_sixteen_bits_are_read_whatever_the_name_says() {
         assert_eq!(desk.sees(file), format!("f32[1, 3, 1, 1] {expected}"));
     }
     assert_eq!(desk.echo(F32, "1, h, w, 4").sees("alpha.JPeG"), "f32[1, 1, 1, 4] 1 0.2 0 0.4");
+
+    // Bytes come back as whole numbers.
+    desk.png("all.png", GrayImage::from_fn(256, 1, |x, _| Luma([x as u8])));
+    let model = Model::new(17).input("x", F32, "1, 1, h, w").node("Round", "x", "whole", []);
+    model.node("Sub", "x, whole", "y", []).output("y").save(&desk.path("model.onnx"));
+    assert!(desk.done("run model.onnx all.png --normalize bytes").contains("min 0, max 0,"));
 }
 
 #[test]
