@@ -25,6 +25,7 @@ __all__ = [
     "TensorInfo",
     "Weights",
     "__version__",
+    "command",
     "compile",
     "emit",
     "get_env_func",
@@ -34,6 +35,7 @@ __all__ = [
     "load_json",
     "load_module",
     "load_weights",
+    "local_path",
     "make_object",
     "register",
     "remove_global_func",
@@ -41,6 +43,7 @@ __all__ = [
     "save_json",
     "set_class",
     "survey",
+    "use_bundled_toolchain",
     "worker_main",
 ]
 

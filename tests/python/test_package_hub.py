@@ -35,6 +35,8 @@ def hub(tmp_path, monkeypatch):
         def do_GET(self):
             self.do_HEAD()
             downloads.append(self.file.name)
+            if self.file.name == "interrupted.onnx":
+                signal.raise_signal(signal.SIGINT)
             self.wfile.write(self.file.read_bytes())
 
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
@@ -58,6 +60,17 @@ def test_compile_and_the_session_download_a_model_once(hub, tmp_path):
     assert len(list((tmp_path / "compiled").glob("*.so"))) == 1
     with pytest.raises(wootz.Error, match="cannot get hf:owner/digits/absent.onnx: .* 404"):
         wootz.compile("hf:owner/digits/absent.onnx")
+
+
+def test_ctrl_c_gives_up_a_download(hub, tmp_path):
+    (tmp_path / "served/interrupted.onnx").write_bytes(bytes(1 << 20))
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            wootz.compile("hf:owner/digits/interrupted.onnx")
+    finally:
+        signal.signal(signal.SIGINT, before)
+    assert not list((tmp_path / "home/hub/models--owner--digits/blobs").iterdir())
 
 
 def test_the_packages_command_has_the_programs_output_and_statuses(hub):
