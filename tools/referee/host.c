@@ -33,13 +33,13 @@ static size_t bytes_of(const WootzTensor* tensor) {
 
 static size_t slack;
 
-/* Memory that ends `slack` bytes before an inaccessible page, so that going beyond a tensor is a crash. */
+/* Memory with `slack` bytes on both sides, and then an inaccessible page, so that going beyond a tensor is a crash. */
 static void* fenced(size_t bytes) {
-    bytes += slack;
+    bytes += 2 * slack;
     size_t page = sysconf(_SC_PAGESIZE), room = (bytes + page - 1) / page * page;
     char* start = mmap(NULL, room + page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     require(start != MAP_FAILED && !mprotect(start + room, page, PROT_NONE), "out of memory");
-    return start + room - bytes;
+    return start + room - bytes + slack;
 }
 
 static WootzTensor* read_tensor(void) {

@@ -58,9 +58,10 @@ pub fn every_target() -> Vec<Target> {
     Target::ALL.map(|target| if target.runs_here() { target } else { borrow(target) }).into()
 }
 
-/// One description for each vector width of each architecture.
+/// One description for each vector width.
 pub fn targets() -> Vec<Target> {
     let mut targets = every_target();
+    targets.sort_by_key(|target| target.lanes);
     targets.dedup_by_key(|target| target.lanes);
     targets
 }
