@@ -2,13 +2,13 @@
 //!
 //! The user's `RUSTFLAGS` are left out on purpose: the result has to run on any CPU that a model is compiled for.
 
-use std::{env, path::PathBuf, process::Command};
+use std::{env, path::PathBuf, process::Command, thread};
 
 fn main() {
     let variable = |name| env::var_os(name).unwrap_or_else(|| panic!("cargo sets {name}"));
     let out = PathBuf::from(variable("OUT_DIR"));
     let abi_source = PathBuf::from(variable("DEP_WOOTZ_ABI_SOURCE"));
-    println!("cargo::rustc-check-cfg=cfg(wootz_library)");
+    println!("cargo::rustc-check-cfg=cfg(wootz_library, wootz_freestanding)");
     println!("cargo::rerun-if-changed=src");
     println!("cargo::rerun-if-changed={}", abi_source.display());
 
@@ -26,5 +26,9 @@ fn main() {
     // Without `link`, rustc skips link-time optimisation and leaves `core` out of the module.
     let whole_program = ["--crate-type=staticlib", "--emit=llvm-ir,obj,link", "-Clto=fat", "-Cstrip=debuginfo"];
     let source = PathBuf::from(variable("CARGO_MANIFEST_DIR")).join("src");
-    rustc(source, "support", &[&whole_program[..], &["--cfg=wootz_library", "--extern=wootz_abi"]].concat());
+    let hosted = [&whole_program[..], &["--cfg=wootz_library", "--extern=wootz_abi"]].concat();
+    thread::scope(|scope| {
+        scope.spawn(|| rustc(source.clone(), "freestanding", &[&hosted[..], &["--cfg=wootz_freestanding"]].concat()));
+        rustc(source.clone(), "support", &hosted);
+    });
 }

@@ -5,7 +5,7 @@ outputs = model.run({"input": x})
 """
 
 from . import te
-from ._compile import compile, emit, load
+from ._compile import compile, emit, export, load
 from ._driver import Driver
 from ._errors import Error
 from ._native import (
@@ -55,6 +55,7 @@ __all__ = [
     "__version__",
     "compile",
     "emit",
+    "export",
     "get_env_func",
     "get_global_func",
     "list_global_func_names",

@@ -187,6 +187,34 @@ def compile(
         return build(file, options, threads)
 
 
+def export(
+    model: Source,
+    output: str | os.PathLike[str],
+    *,
+    name: str | None = None,
+    freestanding: bool = False,
+    dims: Mapping[str, SupportsIndex] | None = None,
+    shapes: Mapping[str, Sequence[SupportsIndex]] | None = None,
+    constants: Mapping[str, ArrayLike] | None = None,
+    overridable: Sequence[str] = (),
+    outputs: Sequence[str] = (),
+    target: str = "native",
+    optimize: Goal = "speed",
+    strict_math: bool = False,
+    weights: WeightType | None = None,
+    compute: Compute | None = None,
+) -> None:
+    """Compiles a model into the file `output`, and does not load it.
+
+    A name that ends in `.a` or `.o` gives a static library or an object, with a C header beside it, and any other a
+    shared library. `name` starts the model's symbols. `freestanding` makes an object that needs no C library. The other
+    options are those of `compile`.
+    """
+    options = Options.of(dims, shapes, constants, overridable, outputs, target, optimize, strict_math, weights, compute)
+    with on_disk(model) as file:
+        _native.compile(file.path, output, options, name, bool(freestanding))
+
+
 def emit(
     model: Source,
     stage: Literal["graph", "kernels", "llvm", "asm"],

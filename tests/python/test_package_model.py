@@ -67,6 +67,16 @@ def test_a_saved_model_is_the_command_lines_library(pair, compiled, tmp_path):
     check_pair(wootz.load(tmp_path / "b.so"), X, X)
 
 
+def test_an_export_takes_its_form_from_the_extension(pair, tmp_path):
+    wootz.export(models.sum_and_product(), tmp_path / "a.a", name="pair", freestanding=True)
+    assert (tmp_path / "a.a").read_bytes().startswith(b"!<arch>")
+    assert "pair_run(\n    void* workspace" in (tmp_path / "a.h").read_text()
+    wootz.export(models.sum_and_product(), tmp_path / "b.so")
+    check_pair(wootz.load(tmp_path / "b.so"), X, X)
+    with pytest.raises(wootz.Error, match=r"wootz\.export"):
+        pair.save(tmp_path / "c.a")
+
+
 def test_saving_never_replaces_the_source(tmp_path):
     path = tmp_path / "model.onnx"
     onnx.save(models.sum_and_product(), path)

@@ -15,7 +15,7 @@ use clap::{
 #[command(name = "wootz", bin_name = "wootz", version)]
 #[command(after_help = "A model is an ONNX file, or hf:OWNER/REPO/FILE to download one from Hugging Face.")]
 pub enum Command {
-    /// Compile a model into a shared library
+    /// Compile a model into a shared library, a static one or an object
     Compile(Compile),
     /// Run a model or a library once, and summarise its outputs
     Run(Run),
@@ -56,11 +56,17 @@ pub struct Compile {
     /// An ONNX file
     pub model: PathBuf,
     /// Where to write the library, or the text of --emit
-    #[arg(short, value_name = "OUT.so", required_unless_present = "emit")]
+    #[arg(short, value_name = "OUT.{so,a,o}", required_unless_present = "emit")]
     pub output: Option<PathBuf>,
     /// Write one stage as text, in place of a library (to standard output, without -o)
     #[arg(long, value_name = "STAGE")]
     pub emit: Option<Emit>,
+    /// Start the model's symbols with this, and write a C header beside the output [default for .a and .o: the file's name]
+    #[arg(long, conflicts_with = "emit")]
+    pub name: Option<String>,
+    /// Make an object that needs no libc, threads or allocation
+    #[arg(long, conflicts_with = "emit")]
+    pub freestanding: bool,
     #[command(flatten)]
     pub build: Build,
 }

@@ -15,12 +15,12 @@ use crate::{
     terminal::with_progress,
 };
 
-pub fn compile(Compile { model, output, emit, build }: &Compile) -> Result<String> {
+pub fn compile(Compile { model, output, emit, name, freestanding, build }: &Compile) -> Result<String> {
     ensure!(!subject::is_library(model)?, "{} is native code, not an ONNX model", model.display());
     let model = &OpenModel::open(model)?;
     let read = files_read(model.sources(), build)?;
     let destination = output.as_deref().map(|path| Destination::new(path, &read)).transpose()?;
-    let options = options(model, build)?;
+    let options = name.iter().fold(options(model, build)?.freestanding(*freestanding), Options::name);
     let stage = match emit {
         Some(Emit::Graph) => Stage::Graph,
         Some(Emit::Kernels) => Stage::Kernels,

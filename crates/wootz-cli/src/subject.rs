@@ -32,7 +32,8 @@ pub fn is_library(path: &Path) -> Result<bool> {
         File::open(path)?.take(4).read_to_end(&mut start)?;
         Ok(start)
     };
-    Ok(start().with_context(|| format!("cannot read {}", path.display()))? == b"\x7fELF")
+    let start = start().with_context(|| format!("cannot read {}", path.display()))?;
+    Ok(start == b"\x7fELF" || start == b"!<ar")
 }
 
 pub struct Loaded {

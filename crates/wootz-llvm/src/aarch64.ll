@@ -14,7 +14,8 @@ define hidden void @wootz_pause() nounwind {
   ret void
 }
 
-define hidden void @wootz_futex(ptr %word, i32 %operation, i32 %value) nounwind {
+; Its own section lets a freestanding object drop it.
+define hidden void @wootz_futex(ptr %word, i32 %operation, i32 %value) nounwind section ".text.wootz_futex" {
   call i64 (i64, ...) @syscall(i64 98, ptr %word, i32 %operation, i32 %value, ptr null)
   ret void
 }

@@ -4,23 +4,28 @@
 
 mod codegen;
 mod elf;
+mod freestanding;
 mod imports;
 mod link;
 mod lookup;
+mod packaging;
 mod parameters;
 mod platform;
 mod print;
 mod program;
+mod relocatable;
 mod toolchain;
 mod versions;
 
 pub use codegen::{Cpu, assembly};
 pub use link::{LibraryParts, link_library};
+pub use packaging::{Container, Packaging};
 pub use parameters::{Form, Parameter, ParameterFile};
-pub use program::{assembly_text, build_library, llvm_text};
+pub use program::{assembly_text, build, build_library, llvm_text};
 pub use toolchain::use_bundled_toolchain;
 pub use versions::Version;
 pub use wootz_kernel::Architecture;
+pub use wootz_support::measuring_bytes;
 
 /// Why a library could not be made.
 #[derive(Debug, thiserror::Error)]
@@ -35,6 +40,14 @@ pub enum Error {
     /// The parts do not make a library.
     #[error("cannot link the library: {0}")]
     Link(String),
+    /// Generated code calls something that a freestanding object lacks.
+    #[error("the kernel {kernel} needs {function}, which a freestanding object cannot call")]
+    NeedsLibrary {
+        /// The caller's symbol.
+        kernel: String,
+        /// The callee's.
+        function: String,
+    },
     /// The library, or a temporary file beside it, could not be written.
     #[error("cannot write {}: {cause}", path.display())]
     Write {

@@ -1,15 +1,16 @@
-//! Links generated code, support code and weights into a shared library.
+//! Links generated code, support code and weights into a shared library, an object or an archive.
 //!
 //! Invariants: the output is replaced in one step, so a failure leaves an earlier file as it was, and a process that
 //! has it loaded is not disturbed. No path, time or thread order reaches the bytes.
 
 use crate::{
-    Architecture, Cpu, Error, codegen,
+    Architecture, Container, Cpu, Error, Packaging, codegen,
     elf::{self, DATA_SYMBOLS, WeightLayout},
+    freestanding,
     imports::imports,
     lookup,
     platform::{Platform, support_object},
-    toolchain,
+    relocatable, toolchain,
     versions::{self, Version},
 };
 use rayon::prelude::*;
@@ -37,9 +38,20 @@ pub struct LibraryParts<'a> {
     pub write_weight: &'a dyn Fn(usize, &mut dyn Write) -> io::Result<()>,
 }
 
-/// Writes the library to `output`, telling `progress` what it is doing.
+/// Writes the shared library to `output`, telling `progress` what it is doing.
 pub fn link_library(parts: LibraryParts<'_>, output: &Path, progress: &(dyn Fn(&str) + Sync)) -> Result<(), Error> {
+    link(parts, Packaging::default(), output, progress)
+}
+
+/// As [`link_library`], to any kind of file.
+pub(crate) fn link(
+    parts: LibraryParts<'_>,
+    packaging: Packaging<'_>,
+    output: &Path,
+    progress: &(dyn Fn(&str) + Sync),
+) -> Result<(), Error> {
     let LibraryParts { versions, passes, descriptor, write_weight } = parts;
+    let is_shared = packaging.container == Container::Shared;
     require_supported_host()?;
     let architecture = versions.first().ok_or_else(|| Error::Link("there is no code".into()))?.cpu.architecture;
     if !descriptor.is_consistent() {
@@ -47,6 +59,9 @@ pub fn link_library(parts: LibraryParts<'_>, output: &Path, progress: &(dyn Fn(&
     }
     let encoded = descriptor.encode().ok_or_else(|| Error::Link("the model's names take 4 GiB or more".into()))?;
     let layout = WeightLayout::new(&descriptor.weights).map_err(Error::Link)?;
+    if !is_shared && layout.bytes() > MAX_OBJECT_WEIGHT_BYTES {
+        return Err(Error::Link("the weights take over 2 GB, which only a shared library has room for".into()));
+    }
     let lld = toolchain::lld()?;
 
     let cannot_write = |cause| Error::Write { path: output.into(), cause };
@@ -59,31 +74,67 @@ pub fn link_library(parts: LibraryParts<'_>, output: &Path, progress: &(dyn Fn(&
     // This one has no name, so it vanishes even if the process is killed.
     let data = tempfile::tempfile_in(folder).map_err(cannot_write)?;
 
-    let huge_bytes = if layout.bytes() >= MIN_HUGE_BYTES { layout.bytes() } else { 0 };
-    let lookup = lookup::module(&descriptor.weights)
-        + &format!(
-            "@wootz_weights = external hidden constant i8\n@wootz_huge_bytes = hidden constant i64 {huge_bytes}"
-        );
+    let huge_bytes = if is_shared && layout.bytes() >= MIN_HUGE_BYTES { layout.bytes() } else { 0 };
+    let (support_code, support_ir, own_module) = match packaging.freestanding {
+        true => {
+            (wootz_support::FREESTANDING_OBJECT, wootz_support::FREESTANDING_LLVM_IR, freestanding::STAND_INS.into())
+        }
+        false => (wootz_support::OBJECT, wootz_support::LLVM_IR, lookup::module(&descriptor.weights)),
+    };
+    let own_module = format!(
+        "{own_module}@wootz_weights = external hidden constant i8\n@wootz_huge_bytes = hidden constant i64 {huge_bytes}"
+    );
     let (mut objects, mut support) = (Ok(Vec::new()), Ok(Default::default()));
     let written = rayon::in_place_scope(|scope| {
-        scope.spawn(|_| support = support_object(architecture, wootz_support::OBJECT, wootz_support::LLVM_IR));
-        scope.spawn(|_| objects = compile_modules(architecture, versions, &lookup, passes, progress));
+        scope.spawn(|_| support = support_object(architecture, support_code, support_ir));
+        scope.spawn(|_| objects = compile_modules(architecture, versions, &own_module, passes, progress));
         elf::write_data_object(&data, architecture, &encoded, &descriptor.weights, &layout, write_weight)
     });
     let (objects, support) = (objects?, support?);
     written.map_err(cannot_write)?;
 
+    if packaging.freestanding {
+        freestanding::check(&objects[..versions.iter().map(|version| version.modules.len()).sum()])?;
+    }
+
     progress("linking");
     let objects: Vec<&[u8]> = objects.iter().map(Vec::as_slice).chain([&*support]).collect();
     let workshop = tempfile::Builder::new().prefix(".wootz-").tempdir_in(folder).map_err(cannot_write)?;
-    let exports = [wootz_support::EXPORTS, lookup::EXPORTS].concat();
-    let inputs = write_inputs(workshop.path(), architecture, &objects, &exports, cannot_write)?;
-    run_lld(lld, workshop.path(), &inputs, Some(data), huge_bytes > 0)?;
-    let linked = workshop.path().join(LINKED);
+    let (exports, linked) = (packaging.exports(), workshop.path().join(LINKED));
+    if is_shared {
+        let arguments = shared_inputs(workshop.path(), architecture, &objects, &exports, huge_bytes > 0, cannot_write)?;
+        run_lld(lld, workshop.path(), &arguments, Some(data))?;
+    } else {
+        imports(architecture, objects.iter().copied(), &DATA_SYMBOLS)?;
+        let arguments = object_inputs(workshop.path(), &objects, packaging).map_err(cannot_write)?;
+        run_lld(lld, workshop.path(), &arguments, Some(data))?;
+        finish_object(&linked, packaging, cannot_write)?;
+    }
     if huge_bytes > 0 {
         rewrite_in_huge_pages(&linked).map_err(cannot_write)?;
     }
     fs::rename(linked, output).map_err(cannot_write)
+}
+
+/// Turns what lld has merged into the file that `packaging` asks for, in place.
+fn finish_object(
+    path: &Path,
+    packaging: Packaging<'_>,
+    cannot_write: impl Fn(io::Error) -> Error,
+) -> Result<(), Error> {
+    let mut object = File::options().read(true).write(true).open(path).map_err(&cannot_write)?;
+    let exports = packaging.exports();
+    let needed = relocatable::seal(&object, &exports).map_err(&cannot_write)?;
+    let is_lacking = |name: &&String| packaging.freestanding && !freestanding::IMPORTS.contains(&name.as_str());
+    if let Some(name) = needed.iter().find(is_lacking) {
+        return Err(Error::Link(format!("the support code of a freestanding object needs {name}")));
+    }
+    if packaging.container == Container::Archive {
+        let symbols = Vec::from_iter(exports.iter().map(|(_, public)| public.as_str()));
+        let mut archive = fs::remove_file(path).and_then(|()| File::create_new(path)).map_err(&cannot_write)?;
+        relocatable::write_archive(&mut archive, &mut object, &symbols).map_err(cannot_write)?;
+    }
+    Ok(())
 }
 
 /// The page cache holds a file in pieces no larger than those that it was written in, and lld writes small ones.
@@ -102,8 +153,9 @@ fn rewrite_in_huge_pages(path: &Path) -> io::Result<()> {
 pub(crate) fn link_lookup(object: &[u8]) -> Result<Vec<u8>, Error> {
     let cannot_write = |cause| Error::Write { path: env::temp_dir(), cause };
     let workshop = tempfile::tempdir().map_err(cannot_write)?;
-    let inputs = write_inputs(workshop.path(), Architecture::HOST, &[object], lookup::EXPORTS, cannot_write)?;
-    run_lld(toolchain::lld()?, workshop.path(), &inputs, None, false)?;
+    let exports = Vec::from_iter(lookup::EXPORTS.iter().map(|&name| (name, name.into())));
+    let arguments = shared_inputs(workshop.path(), Architecture::HOST, &[object], &exports, false, cannot_write)?;
+    run_lld(toolchain::lld()?, workshop.path(), &arguments, None)?;
     fs::read(workshop.path().join(LINKED)).map_err(cannot_write)
 }
 
@@ -114,29 +166,51 @@ pub(crate) fn require_supported_host() -> Result<(), Error> {
     }
 }
 
-/// Writes the script, the objects and stand-ins for what they import, and returns lld's arguments for all but the script.
-fn write_inputs(
+/// Writes the script, the objects and stand-ins for what they import, and returns lld's arguments for a shared library.
+fn shared_inputs(
     workshop: &Path,
     architecture: Architecture,
     objects: &[&[u8]],
-    exports: &[&str],
+    exports: &[(&str, String)],
+    is_huge: bool,
     cannot_write: impl Fn(io::Error) -> Error,
 ) -> Result<Vec<String>, Error> {
-    let mut inputs = Vec::from_iter(Platform::of(architecture).linker_options.iter().map(ToString::to_string));
-    let mut add_input = |name: String, bytes: &[u8]| {
-        let written = fs::write(workshop.join(&name), bytes);
-        inputs.push(name);
-        written.map_err(&cannot_write)
-    };
-    for (index, object) in objects.iter().enumerate() {
-        add_input(format!("{index}.o"), object)?;
-    }
+    let options = ["-shared", "-zdefs", "-znow", "-znoexecstack", "-Bsymbolic", "--gc-sections", "--eh-frame-hdr"];
+    let options = options.iter().chain(Platform::of(architecture).linker_options);
+    let mut arguments = Vec::from_iter(options.map(ToString::to_string));
+    // Kernels keep their symbols, for profilers. Those inside support code would take 10 kB.
+    arguments.push("--discard-all".into());
+    // A huge page needs an address and a position in the file that are aligned alike.
+    arguments.extend(is_huge.then(|| format!("-zmax-page-size={HUGE_PAGE}")));
+    arguments.extend(write_objects(workshop, objects).map_err(&cannot_write)?);
     let libraries = imports(architecture, objects.iter().copied(), &DATA_SYMBOLS)?;
     for library in libraries.iter().filter(|library| !library.functions.is_empty()) {
-        add_input(library.soname.into(), &elf::stub_library(library).map_err(|error| Error::Link(error.to_string()))?)?;
+        let stub = elf::stub_library(library).map_err(|error| Error::Link(error.to_string()))?;
+        fs::write(workshop.join(library.soname), stub).map_err(&cannot_write)?;
+        arguments.push(library.soname.into());
     }
-    fs::write(workshop.join(SCRIPT), linker_script(exports)).map_err(cannot_write)?;
-    Ok(inputs)
+    fs::write(workshop.join(SCRIPT), shared_script(exports, is_huge)).map_err(cannot_write)?;
+    Ok(arguments)
+}
+
+/// Writes the script and the objects, and returns lld's arguments for merging them into one.
+fn object_inputs(workshop: &Path, objects: &[&[u8]], packaging: Packaging<'_>) -> io::Result<Vec<String>> {
+    let mut arguments = Vec::from(["--relocatable", "--force-group-allocation"].map(String::from));
+    // Unwinding tables would keep all that they describe, so a hosted object leaves unused code to the final link.
+    let unwinding = if packaging.freestanding { "*(.eh_frame)" } else { "" };
+    if packaging.freestanding {
+        arguments.extend(packaging.exports().iter().map(|(plain, _)| format!("--undefined={plain}")));
+        arguments.push("--gc-sections".into());
+    }
+    // The first holds numbers of symbols, which are about to change.
+    fs::write(workshop.join(SCRIPT), format!("SECTIONS {{ /DISCARD/ : {{ *(.llvm_addrsig) {unwinding} }} }}\n"))?;
+    Ok([arguments, write_objects(workshop, objects)?].concat())
+}
+
+/// Returns their names.
+fn write_objects(workshop: &Path, objects: &[&[u8]]) -> io::Result<Vec<String>> {
+    let named = objects.iter().enumerate().map(|(index, object)| (format!("{index}.o"), object));
+    named.map(|(name, object)| fs::write(workshop.join(&name), object).map(|()| name)).collect()
 }
 
 /// The CPU for code that may run before any check.
@@ -144,19 +218,22 @@ pub(crate) const BASELINE: Cpu<'_> = Cpu::baseline(Architecture::HOST);
 const HUGE_PAGE: u64 = 2 << 20;
 /// Weights of this size outrun the CPU's cache of address translations, and kernels that stream them stall on each page.
 const MIN_HUGE_BYTES: u64 = 8 << 20;
+/// Code reaches a program's data with 32 bits, and there the weights come between the two.
+const MAX_OBJECT_WEIGHT_BYTES: u64 = 2_000_000_000;
 const SCRIPT: &str = "script.ld";
 const LINKED: &str = "linked";
 
 fn compile_modules(
     architecture: Architecture,
     versions: &[Version],
-    lookup: &str,
+    own_module: &str,
     passes: &str,
     progress: &(dyn Fn(&str) + Sync),
 ) -> Result<Vec<Vec<u8>>, Error> {
     // These may be called before any check, so they too are compiled for the baseline CPU.
     let choice = versions::module(versions)?;
-    let helpers = [Platform::of(architecture).helpers, lookup, &choice].map(|ir| (ir, Cpu::baseline(architecture), ""));
+    let helpers =
+        [Platform::of(architecture).helpers, own_module, &choice].map(|ir| (ir, Cpu::baseline(architecture), ""));
     let modules =
         versions.iter().flat_map(|version| version.modules.iter().map(|ir| (ir.as_str(), version.cpu, passes)));
     let jobs: Vec<_> = modules.chain(helpers).collect();
@@ -172,28 +249,32 @@ fn compile_modules(
 }
 
 /// The weights go last, so that their size never comes between code and anything that it reaches with 32 bits.
-fn linker_script(exports: &[&str]) -> String {
-    let exports = exports.join("; ");
+fn shared_script(exports: &[(&str, String)], is_huge: bool) -> String {
+    let (mut aliases, mut globals) = (String::new(), String::new());
+    for (plain, public) in exports {
+        globals += &format!("{plain}; ");
+        if plain != public {
+            globals += &format!("{public}; ");
+            aliases += &format!("{public} = {plain};\n");
+        }
+    }
+    // The file's contents end where .bss starts. Any other place in a huge page would take padding to reach.
+    let place = format!("ALIGN(., {HUGE_PAGE}) + ALIGN(ADDR(.bss) % {HUGE_PAGE}, ALIGNOF({WEIGHTS_SECTION}))");
+    let place = if is_huge { &place } else { "" };
     format!(
-        "VERSION {{ {{ global: {exports}; local: *; }}; }}\n\
-         SECTIONS {{ {WEIGHTS_SECTION} : {{ KEEP(*({WEIGHTS_SECTION})) }} }} INSERT AFTER .bss;\n"
+        "{aliases}VERSION {{ {{ global: {globals}local: *; }}; }}\n\
+         SECTIONS {{ {WEIGHTS_SECTION} {place} : {{ KEEP(*({WEIGHTS_SECTION})) }} }} INSERT AFTER .bss;\n"
     )
 }
 
-fn run_lld(lld: &Path, workshop: &Path, inputs: &[String], data: Option<File>, is_huge: bool) -> Result<(), Error> {
+fn run_lld(lld: &Path, workshop: &Path, arguments: &[String], data: Option<File>) -> Result<(), Error> {
     let mut command = Command::new(lld);
-    command.current_dir(workshop).args(["-flavor", "gnu", "-shared", "-o", LINKED, "-T", SCRIPT]);
-    command.args(["-z", "defs", "-z", "now", "-z", "noexecstack", "-Bsymbolic"]);
-    command.args(["--gc-sections", "--strip-debug", "--eh-frame-hdr"]);
-    if is_huge {
-        // A huge page needs an address and a position in the file that are aligned alike.
-        command.args(["-z", &format!("max-page-size={HUGE_PAGE}")]);
-    }
+    command.current_dir(workshop).args(["-flavor", "gnu", "-o", LINKED, "-T", SCRIPT, "--strip-debug"]);
     if let Some(data) = data {
         // The data object has no name, so lld opens it through its standard input.
         command.arg("/proc/self/fd/0").stdin(data);
     }
-    command.args(inputs);
+    command.args(arguments);
     let result =
         command.output().map_err(|error| Error::Toolchain(format!("cannot run {}: {error}", lld.display())))?;
     if !result.status.success() {

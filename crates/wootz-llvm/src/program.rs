@@ -8,7 +8,7 @@ use wootz_graph::{Atom, Dim};
 use wootz_kernel::loops::Function;
 use wootz_kernel::{Argument, Failure, Program, Target, Weight};
 
-use crate::{Cpu, Error, LibraryParts, Version, assembly, link_library, lookup, print};
+use crate::{Cpu, Error, LibraryParts, Packaging, Version, assembly, link::link, lookup, print};
 
 /// The loops are already shaped and vectorised, so LLVM only has to tidy them.
 const PASSES: &str = "function(sroa<modify-cfg>,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,\
@@ -17,12 +17,22 @@ const PASSES: &str = "function(sroa<modify-cfg>,early-cse,instcombine<no-verify-
 /// Registers in a module, roughly. Modules are compiled in parallel, and each has a small fixed cost.
 const MODULE_SIZE: usize = 3000;
 
-/// Compiles and links `program`, and replaces `output` with the library in one step.
+/// Compiles and links `program`, and replaces `output` with the shared library in one step.
 pub fn build_library(program: &Program, output: &Path, progress: &(dyn Fn(&str) + Sync)) -> Result<(), Error> {
-    let versions = &versions(program);
+    build(program, Packaging::default(), output, progress).map(drop)
+}
+
+/// As [`build_library`], to any kind of file. Returns what the file says about itself.
+pub fn build(
+    program: &Program,
+    packaging: Packaging<'_>,
+    output: &Path,
+    progress: &(dyn Fn(&str) + Sync),
+) -> Result<Descriptor, Error> {
+    let (versions, descriptor) = (&versions(program), describe(program));
     let write_weight = &|number: usize, out: &mut dyn std::io::Write| program.weights[number].write(out);
-    let parts = LibraryParts { passes: PASSES, versions, descriptor: describe(program), write_weight };
-    link_library(parts, output, progress)
+    let parts = LibraryParts { passes: PASSES, versions, descriptor: descriptor.clone(), write_weight };
+    link(parts, packaging, output, progress).map(|()| descriptor)
 }
 
 /// Each version of the code, as modules of LLVM IR.

@@ -49,8 +49,16 @@ impl Options<'_> {
 
 /// Compiles the ONNX file `model` into the library `output`.
 #[pyfunction]
-pub fn compile(py: Python<'_>, model: PathBuf, output: PathBuf, options: Options<'_>) -> PyResult<()> {
-    let options = options.build()?;
+#[pyo3(signature = (model, output, options, name = None, freestanding = false))]
+pub fn compile(
+    py: Python<'_>,
+    model: PathBuf,
+    output: PathBuf,
+    options: Options<'_>,
+    name: Option<String>,
+    freestanding: bool,
+) -> PyResult<()> {
+    let options = name.into_iter().fold(options.build()?.freestanding(freestanding), wootz::Options::name);
     errors::forget_handled();
     py.detach(|| wootz::compile(model, output, &options)).map_err(errors::from_compiler)
 }

@@ -118,6 +118,11 @@ impl Model {
 
     /// Writes the library to `path`, in one step.
     fn save(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {
+        if path.extension().is_some_and(|extension| extension == "a" || extension == "o") {
+            return Err(errors::new(
+                "a loaded model is a shared library: write an object or an archive with wootz.export",
+            ));
+        }
         py.detach(|| Destination::new(&path, &self.sources)?.replace(|file| file.write_all(&self.file)))
             .map_err(|error| PyOSError::new_err(error.to_string()))
     }

@@ -4,7 +4,10 @@
 //! which the path names now, whatever was loaded from the same path before.
 
 use crate::{Descriptor, Error, Runner, Tensor, TensorRef, Weights};
-use object::{Architecture, Endianness, Object, ObjectKind, ObjectSection, ReadCache, read::elf::ElfFile64};
+use object::{
+    Architecture, Endianness, Object, ObjectKind, ObjectSection, ReadCache, ReadRef,
+    read::{archive::ArchiveFile, elf::ElfFile64},
+};
 use std::{
     error::Error as _,
     ffi::OsString,
@@ -74,11 +77,11 @@ impl Library {
     }
 }
 
-/// Reads a library's descriptor without loading the library or running any of its code.
+/// Reads the descriptor of a shared library, a static one or an object, without loading it or running any of its code.
 pub fn read_descriptor(path: impl AsRef<Path>) -> Result<Descriptor, Error> {
     let path = path.as_ref();
-    let described = open_file(path).and_then(|file| describe(&file));
-    described.map(|(descriptor, _)| descriptor).map_err(|reason| Error::Load { path: path.into(), reason })
+    let described = open_file(path).and_then(|file| examine(&file));
+    described.map(|(descriptor, ..)| descriptor).map_err(|reason| Error::Load { path: path.into(), reason })
 }
 
 /// Loads a model or linked parameters.
@@ -109,18 +112,31 @@ pub(crate) fn open_file(path: &Path) -> Result<File, String> {
     File::open(path).map_err(|error| error.to_string())
 }
 
+/// Describes a library that can be loaded.
 pub(crate) fn describe(file: &File) -> Result<(Descriptor, Architecture), String> {
+    match examine(file)? {
+        (descriptor, architecture, ObjectKind::Dynamic) => Ok((descriptor, architecture)),
+        _ => Err("an object or a static library is for a linker, and only a shared library can be loaded".into()),
+    }
+}
+
+fn examine(file: &File) -> Result<(Descriptor, Architecture, ObjectKind), String> {
+    const FOREIGN: &str = "it is not a library compiled by wootz";
+    let damaged = |error| format!("it is cut short or damaged ({error})");
     let cache = ReadCache::new(file);
-    if object::FileKind::parse(&cache).ok() != Some(object::FileKind::Elf64) {
-        return Err("it is not a library compiled by wootz".into());
+    let (start, length) = match ArchiveFile::parse(&cache) {
+        Ok(archive) => archive.members().next().ok_or(FOREIGN)?.map_err(damaged)?.file_range(),
+        Err(_) => (0, (&cache).len().map_err(|()| FOREIGN)?),
+    };
+    let bytes = cache.range(start, length);
+    if object::FileKind::parse(bytes).ok() != Some(object::FileKind::Elf64) {
+        return Err(FOREIGN.into());
     }
     // The section table is last in the file, so this also notices a partial copy.
-    let damaged = |error| format!("it is cut short or damaged ({error})");
-    let elf = ElfFile64::<Endianness, _>::parse(&cache).map_err(damaged)?;
-    let section = elf.section_by_name(DESCRIPTOR_SECTION).filter(|_| elf.kind() == ObjectKind::Dynamic);
-    let section = section.ok_or("it is not a library compiled by wootz")?;
+    let elf = ElfFile64::<Endianness, _>::parse(bytes).map_err(damaged)?;
+    let section = elf.section_by_name(DESCRIPTOR_SECTION).ok_or(FOREIGN)?;
     let descriptor = Descriptor::decode(section.data().map_err(damaged)?).map_err(|error| error.to_string())?;
-    Ok((descriptor, elf.architecture()))
+    Ok((descriptor, elf.architecture(), elf.kind()))
 }
 
 /// Spells an absolute path in a way that no other file at that path shares.

@@ -6,6 +6,7 @@
 //! output that depends on data.
 
 use crate::{
+    HOSTED,
     cache::Runs,
     check::{self, Operand, UNBOUND, items, refuse, shape_text},
     cores, external,
@@ -17,7 +18,7 @@ use crate::{
     sys,
 };
 use core::{cell::Cell, ptr};
-use wootz_abi::{Binding, Context, DLDevice, DLTensor, MAX_THREADS, Output};
+use wootz_abi::{ALIGNMENT, Binding, Context, DLDevice, DLTensor, MAX_THREADS, Output};
 
 /// What generated code's `call` points to. Kernels on other threads use `failure` alone.
 pub struct Call<'a> {
@@ -52,6 +53,14 @@ struct Destination<'a> {
     written: *mut u8,
 }
 
+/// A workspace that is enough for a run that only measures, of a model with this many symbols, inputs and outputs.
+pub fn measuring_bytes(symbols: usize, inputs: usize, outputs: usize) -> usize {
+    let numbers = (symbols + 2 * outputs) * size_of::<i64>();
+    let [sources, pointers] = [size_of::<Strided>(), size_of::<*mut u8>()].map(|bytes| inputs * bytes);
+    let arrays = [numbers, sources, pointers, outputs * size_of::<Destination>()];
+    arrays.iter().map(|bytes| bytes.max(&1).next_multiple_of(ALIGNMENT)).sum()
+}
+
 /// Runs the model. The slices are as long as the descriptor's lists.
 ///
 /// # Safety
@@ -65,14 +74,17 @@ pub unsafe fn run(
 ) -> Result<()> {
     let graph = crate::cpu::choose(failure)?;
     let threads = match context.threads as usize {
+        threads if !HOSTED && (threads == 0 || context.parallel_for.is_none()) => 1,
         0 => cores::default_threads(failure)?,
         threads @ ..=MAX_THREADS => threads,
         threads => {
             return Err(fail!(failure, VALUE_ERROR, "expected at most {MAX_THREADS} threads, but got {threads}"));
         }
     };
-    // SAFETY: the caller vouches for the context.
-    unsafe { external::check_supplied(context, failure) }?;
+    if HOSTED {
+        // SAFETY: the caller vouches for the context.
+        unsafe { external::check_supplied(context, failure) }?;
+    }
 
     let caches = descriptor().outputs().filter(|output| output.cache().is_some()).count();
     let numbers = memory.array(descriptor().symbol_count() + 2 * caches, UNBOUND)?;
@@ -132,7 +144,7 @@ pub unsafe fn run(
         if outcome.is_ok() && destination.is_staged {
             // SAFETY: generated code filled the staging memory, which is the size of `place`.
             unsafe { destination.place.scatter(destination.written) };
-        } else if outcome.is_err() && output.binding == Binding::ALLOCATE && context.allocate.is_none() {
+        } else if HOSTED && outcome.is_err() && output.binding == Binding::ALLOCATE && context.allocate.is_none() {
             // SAFETY: the pointer is null, or `Call::allocate` got it from libc.
             unsafe { sys::free(core::mem::take(&mut output.tensor.data)) };
         }
@@ -284,7 +296,7 @@ impl Call<'_> {
     /// Whether other outputs are still to come, and going on would not spend a workspace of the caller's.
     fn can_find_more_shapes(&self) -> bool {
         let unasked = self.destinations.iter().filter(|destination| destination.get().written.is_null());
-        self.has_begun.get() && self.context.workspace.is_null() && unasked.count() > 1
+        HOSTED && self.has_begun.get() && self.context.workspace.is_null() && unasked.count() > 1
     }
 
     #[cold]
@@ -306,7 +318,8 @@ impl Call<'_> {
         let memory = match self.context.allocate {
             // SAFETY: the context's owner vouches for its callback.
             Some(allocate) => unsafe { allocate(self.context.user, index as u64, bytes as u64).cast() },
-            None => sys::allocate_aligned(bytes),
+            None if HOSTED => sys::allocate_aligned(bytes),
+            None => return Err(refuse!(operand, VALUE_ERROR, "a freestanding model needs the context's allocator")),
         };
         if memory.is_null() {
             return Err(refuse!(operand, OUT_OF_MEMORY, "out of memory: cannot allocate {bytes} bytes"));

@@ -48,7 +48,7 @@ static DEFAULTS: AtomicPtr<External> = AtomicPtr::new(ptr::null_mut());
 
 /// # Safety
 /// `table` is null, or keeps the promises that `wootz_model.h` asks for.
-#[cfg_attr(wootz_library, unsafe(no_mangle))]
+#[cfg_attr(all(wootz_library, not(wootz_freestanding)), unsafe(no_mangle))]
 unsafe extern "C" fn wootz_set_externals(table: *const External) {
     DEFAULTS.store(table.cast_mut(), Ordering::Release);
 }
@@ -127,7 +127,7 @@ fn in_tvm_ffi(name: &str) -> Option<Found> {
 
 /// Calls the descriptor's external number `function` on `tensors`: its operands, and then its results.
 /// Returns nonzero if it failed. It may not be called from inside a kernel.
-#[cfg_attr(wootz_library, unsafe(no_mangle))]
+#[cfg_attr(all(wootz_library, not(wootz_freestanding)), unsafe(no_mangle))]
 unsafe extern "C" fn wootz_external(call: &Call<'_>, function: i64, tensors: *const Record, count: i64) -> i32 {
     // SAFETY: generated code passes `count` records.
     let records = unsafe { items(tensors, count as usize) };

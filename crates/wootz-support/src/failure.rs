@@ -173,7 +173,7 @@ pub unsafe fn copy_message(message: &CStr, buffer: *mut c_char, capacity: usize)
 }
 
 /// The message of this thread's most recent failure, or an empty string.
-#[cfg_attr(wootz_library, unsafe(no_mangle))]
+#[cfg_attr(all(wootz_library, not(wootz_freestanding)), unsafe(no_mangle))]
 extern "C" fn wootz_last_error() -> *const c_char {
     let message = match KEY.load(Acquire) {
         NO_KEY => core::ptr::null_mut(),

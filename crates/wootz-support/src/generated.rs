@@ -5,6 +5,7 @@
 //! `wootz_sort` may be called from inside a kernel.
 
 use crate::{
+    HOSTED,
     call::Call,
     failure::{Result, fail},
     pool::{self, Job, MAX_UNITS},
@@ -179,6 +180,9 @@ pub fn poll_cancel(call: &Call<'_>) -> Result<()> {
 /// Spreads a job over the host's threads, if it lent some, or else over the library's.
 fn share(call: &Call<'_>, units: u64, smallest_claim: u64, job: Job<'_>) {
     let Some(parallel_for) = call.context.parallel_for else {
+        if !HOSTED {
+            return job(0..units, 0);
+        }
         if call.process.get() == 0 {
             call.process.set(sys::getpid());
         }

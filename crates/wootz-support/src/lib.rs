@@ -1,13 +1,13 @@
 //! What is linked into every compiled model: argument checks, errors, workspaces and the thread pool.
 //!
 //! The build script compiles this crate a second time, with `cfg(wootz_library)`, into `OBJECT`. Cargo's own build
-//! only carries that, and serves lints and unit tests.
+//! only carries that, and serves lints and unit tests. A third build adds `cfg(wootz_freestanding)`.
 //!
 //! Invariants: the code needs nothing but libc, and holds nothing specific to a CPU. It never panics, since a panic
 //! would end the host's process. `generated.rs` describes its interface to generated code.
 
 #![cfg_attr(not(test), no_std)]
-#![cfg_attr(not(wootz_library), allow(dead_code))]
+#![cfg_attr(any(not(wootz_library), wootz_freestanding), allow(dead_code))]
 
 mod cache;
 mod call;
@@ -35,6 +35,22 @@ pub static OBJECT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/support.o")
 #[cfg(not(wootz_library))]
 pub static LLVM_IR: &str = include_str!(concat!(env!("OUT_DIR"), "/support.ll"));
 
+/// As [`OBJECT`], for a freestanding model: nothing that its exports reach uses the system.
+#[cfg(not(wootz_library))]
+pub static FREESTANDING_OBJECT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/freestanding.o"));
+
+/// The LLVM module that [`FREESTANDING_OBJECT`] was made from.
+#[cfg(not(wootz_library))]
+pub static FREESTANDING_LLVM_IR: &str = include_str!(concat!(env!("OUT_DIR"), "/freestanding.ll"));
+
+/// The symbols that a freestanding model exports.
+pub const FREESTANDING_EXPORTS: &[&str] = &["wootz_run"];
+
+/// Whether there is a system to give threads and memory. Without one, a call has only what its context lends.
+const HOSTED: bool = !cfg!(wootz_freestanding);
+
+pub use call::measuring_bytes;
+
 /// The symbols that a compiled library exports.
 pub const EXPORTS: &[&str] = &["__tvm_ffi_main", "wootz_last_error", "wootz_run", "wootz_set_externals"];
 
@@ -54,7 +70,7 @@ extern "C" fn initialise() {
     }
 }
 
-#[cfg(wootz_library)]
+#[cfg(all(wootz_library, not(wootz_freestanding)))]
 #[used]
 #[unsafe(link_section = ".init_array")]
 static INITIALISER: extern "C" fn() = initialise;
@@ -67,7 +83,7 @@ extern "C" fn finalise() {
     failure::release_key();
 }
 
-#[cfg(wootz_library)]
+#[cfg(all(wootz_library, not(wootz_freestanding)))]
 #[used]
 #[unsafe(link_section = ".fini_array")]
 static FINALISER: extern "C" fn() = finalise;

@@ -4,6 +4,7 @@
 //! Concurrent calls share nothing. Mappings are kept afterwards, so a repeated call makes no system call here.
 
 use crate::{
+    HOSTED,
     failure::{Failed, Failure, Result, fail},
     sys,
 };
@@ -156,7 +157,7 @@ pub struct Memory<'a> {
 }
 
 impl Memory<'_> {
-    /// Runs `body` with the given memory, or else with the library's own.
+    /// Runs `body` with the given memory, or else with the library's own, of which a freestanding one has none.
     ///
     /// # Safety
     /// The given memory is aligned to 64 bytes, writable, and otherwise unused until this returns.
@@ -167,7 +168,7 @@ impl Memory<'_> {
         body: impl FnOnce(&Memory<'_>) -> T,
     ) -> T {
         let spare = Slot::new();
-        let slot = given.is_none().then(|| SLOTS.iter().find(|slot| slot.try_lock()).unwrap_or(&spare));
+        let slot = (HOSTED && given.is_none()).then(|| SLOTS.iter().find(|slot| slot.try_lock()).unwrap_or(&spare));
         let (free_start, free_bytes) = given.unwrap_or((EMPTY, 0));
         let result = body(&Memory {
             failure,
@@ -197,7 +198,7 @@ impl Memory<'_> {
         let bytes = self.count(bytes);
         if bytes > self.free_bytes.get() {
             // SAFETY: this call owns the slot, and `link` moves past each block that it uses.
-            let block = unsafe { self.link.get().as_ref().and_then(|link| Block::fit(link, bytes)) };
+            let block = unsafe { self.link.get().as_ref().filter(|_| HOSTED).and_then(|link| Block::fit(link, bytes)) };
             let block = block.ok_or_else(|| self.exhausted(bytes))?;
             self.link.set(&block.next);
             self.free_start.set(block.start);
@@ -210,7 +211,7 @@ impl Memory<'_> {
     /// Takes the memory for generated code's intermediates.
     pub fn take_workspace(&self, bytes: usize) -> Result<*mut u8> {
         match self.slot {
-            Some(slot) if bytes > 0 && !self.workspace_taken.replace(true) => {
+            Some(slot) if HOSTED && bytes > 0 && !self.workspace_taken.replace(true) => {
                 let bytes = self.count(bytes);
                 // SAFETY: this call owns the slot, and comes here once.
                 let block = unsafe { Block::fit(&slot.workspace, bytes) };

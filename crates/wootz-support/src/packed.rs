@@ -16,7 +16,7 @@ use wootz_abi::{Binding, Context, DLTensor, DType, Output, TensorObject, Value};
 
 /// # Safety
 /// The arguments keep the promises that `wootz_model.h` asks for.
-#[cfg_attr(wootz_library, unsafe(no_mangle))]
+#[cfg_attr(all(wootz_library, not(wootz_freestanding)), unsafe(no_mangle))]
 unsafe extern "C" fn __tvm_ffi_main(_: *mut c_void, arguments: *const Value, count: i32, result: *mut Value) -> i32 {
     let mut failure = Failure::new();
     // SAFETY: the caller vouches for the arguments.

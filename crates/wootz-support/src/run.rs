@@ -1,7 +1,7 @@
 //! `wootz_run`: the entry for hosts that choose the memory and threads themselves.
 
 use crate::{
-    call,
+    HOSTED, call,
     check::{self, items},
     failure::{self, Failure, Result, fail},
     generated::descriptor,
@@ -19,11 +19,11 @@ unsafe extern "C" fn wootz_run(given: *const Context, arguments: *mut Arguments)
     let _recorded =
         unsafe { read_context(given, &mut context, &failure).and_then(|()| run(&context, arguments, &failure)) };
     let Some((status, _, message)) = failure.recorded() else { return Status::OK };
-    if context.error.is_null() {
-        failure::set_last_error(message);
-    } else {
+    if !context.error.is_null() {
         // SAFETY: the caller vouches for the buffer.
         unsafe { failure::copy_message(message, context.error, context.error_capacity as usize) };
+    } else if HOSTED {
+        failure::set_last_error(message);
     }
     status
 }

@@ -5,7 +5,7 @@
 //! | `wootz.import` | `(path: str, options) -> Graph` |
 //! | `wootz.optimize` | `(Graph) -> Graph` |
 //! | `wootz.emit` | `(Graph, stage: str, options) -> str`; the stage is `graph`, `kernels`, `llvm` or `asm` |
-//! | `wootz.compile` | `(Graph, output: str, options) -> None` writes a library |
+//! | `wootz.compile` | `(Graph, output: str, options) -> None` writes a `.so`, `.a` or `.o` |
 //! | `wootz.build` | `(Graph, options) -> Function` compiles and loads it |
 //! | `wootz.te.var` | `(name: str) -> Expr`, a symbolic size |
 //! | `wootz.te.const` | `(int or float or bool, dtype) -> Expr` |
@@ -50,7 +50,7 @@ use wootz_ffi::{
     object, register_function,
 };
 
-use crate::output::Destination;
+use crate::embed::Product;
 use crate::pipeline::{self, Goal, OpenModel, Stage};
 use crate::te::operation::{Operation, reduction_named};
 use crate::te::{self, Expr, IterVar, Tensor};
@@ -139,8 +139,9 @@ register_function!("wootz.emit", |graph: Graph, stage: &str, settings: Settings|
 });
 
 register_function!("wootz.compile", |graph: Graph, output: &str, settings: Settings| -> Result<_> {
-    let destination = Destination::new(Path::new(output), &graph.sources)?;
-    pipeline::pipeline(graph.graph, &options(settings)?, Goal::Library(destination.path()), &|_| {})?;
+    let options = options(settings)?;
+    let product = Product::new(Path::new(output), &graph.sources, &options)?;
+    pipeline::pipeline(graph.graph, &options, Goal::Library(&product), &|_| {})?;
     Ok(())
 });
 

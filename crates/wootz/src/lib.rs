@@ -21,6 +21,8 @@
 
 mod api;
 mod custom;
+#[doc(hidden)] // Shared with wootz-build; not a stable interface.
+pub mod embed;
 mod options;
 #[doc(hidden)] // Shared with the command line; not a stable interface.
 pub mod output;

@@ -94,6 +94,8 @@ pub struct Options {
     strict_math: bool,
     weights: Option<WeightType>,
     compute: Option<Compute>,
+    pub(crate) name: Option<String>,
+    pub(crate) freestanding: bool,
 }
 
 impl Options {
@@ -163,6 +165,25 @@ impl Options {
         self
     }
 
+    /// Starts the model's symbols, and the functions of its C header. For an object or a static library, the default is
+    /// the file's own name.
+    pub fn name(mut self, identifier: impl Into<String>) -> Self {
+        self.name = Some(identifier.into());
+        self
+    }
+
+    /// Whether an object or a static library does without libc, threads and allocation.
+    pub fn freestanding(mut self, freestanding: bool) -> Self {
+        self.freestanding = freestanding;
+        self
+    }
+
+    #[doc(hidden)] // Shared with wootz-build; not a stable interface.
+    pub fn or_target(mut self, cpu: &str) -> Self {
+        self.target.get_or_insert_with(|| cpu.into());
+        self
+    }
+
     /// What the graph gives up, if anything.
     pub(crate) fn precision(&self) -> Option<Precision> {
         let weights = self.weights.map(|stored| match stored {
@@ -220,6 +241,8 @@ impl Options {
         flags.extend(self.strict_math.then(|| "--strict-math".into()));
         flags.extend(self.weights.map(|stored| lowercase("weights", &stored)));
         flags.extend(self.compute.map(|arithmetic| lowercase("compute", &arithmetic)));
+        flags.extend(self.name.iter().map(|name| format!("--name {name}")));
+        flags.extend(self.freestanding.then(|| "--freestanding".into()));
         flags
     }
 

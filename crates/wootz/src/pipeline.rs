@@ -9,6 +9,7 @@ use wootz_onnx::ModelFile;
 
 use crate::{
     Error, Options,
+    embed::Product,
     output::{Destination, folder_of},
 };
 
@@ -26,7 +27,11 @@ pub enum Stage {
     Assembly,
 }
 
-/// Compiles the ONNX file `model` into the shared library `output`.
+/// Compiles the ONNX file `model` into `output`: a static library if that ends in `.a`, an object if it ends in `.o`,
+/// and otherwise a shared library.
+///
+/// The first two get a C header beside them, with the extension `.h`, and so does the third if it has a
+/// [name](Options::name).
 ///
 /// `output` is replaced in one step, so a failure leaves an earlier file as it was.
 pub fn compile(model: impl AsRef<Path>, output: impl AsRef<Path>, options: &Options) -> Result<(), Error> {
@@ -74,9 +79,9 @@ impl OpenModel {
 
     /// See [`compile_with_progress`].
     pub fn compile(&self, output: &Path, options: &Options, progress: &(dyn Fn(&str) + Sync)) -> Result<(), Error> {
-        let destination = Destination::new(output, &self.sources())?;
+        let product = Product::new(output, &self.sources(), options)?;
         progress("reading the model");
-        pipeline(self.import(options)?, options, Goal::Library(destination.path()), progress).map(drop)
+        pipeline(self.import(options)?, options, Goal::Library(&product), progress).map(drop)
     }
 
     /// As `compile`, but the library reports each launch to [`wootz_kernel::PROFILE_HOOK`]. Returns the launches.
@@ -114,13 +119,13 @@ impl OpenModel {
 pub(crate) fn function(graph: Graph, options: &Options) -> wootz_ffi::Result<Function> {
     let folder = tempfile::tempdir().map_err(|why| wootz_ffi::Error::new("OSError", why))?;
     let library = folder.path().join("function.so");
-    pipeline(graph, options, Goal::Library(&library), &|_| {})?;
+    pipeline(graph, options, Goal::Library(&Product::new(&library, &[], options)?), &|_| {})?;
     Module::load(&library)?.function("main")
 }
 
 pub(crate) enum Goal<'a> {
     Text(Stage),
-    Library(&'a Path),
+    Library(&'a Product),
     /// A library for profiling, and a place for the list of its launches.
     Probed(&'a Path, &'a mut Vec<Scheduled>),
 }
@@ -160,10 +165,7 @@ pub(crate) fn pipeline(
         Goal::Text(Stage::Llvm) => Ok(wootz_llvm::llvm_text(&program)),
         Goal::Text(Stage::Assembly) => wootz_llvm::assembly_text(&program).map_err(Error::new),
         Goal::Text(_) => Ok(program.to_string()),
-        Goal::Library(output) => {
-            wootz_llvm::build_library(&program, output, progress).map_err(Error::new)?;
-            Ok(String::new())
-        }
+        Goal::Library(product) => product.write(&graph, &program, progress).map(|()| String::new()),
         Goal::Probed(output, schedule) => {
             wootz_llvm::build_library(&program, output, progress).map_err(Error::new)?;
             *schedule = program.schedule;

@@ -40,6 +40,11 @@ fn the_external_operator_is_supplied_by_rust_or_by_c() {
     assert_eq!(external_operator::run(&library).unwrap(), [5.0, 3.0, 4.0, 2.0]);
     assert_eq!(run_c("examples/operators/host.c", &library), "5 3 4 2\n");
 
+    let freestanding = Options::new().freestanding(true);
+    let refusal = wootz::compile(external_operator::MODEL, library.with_extension("o"), &freestanding).unwrap_err();
+    let expected = r#"node "y" needs the host's function "wootz.onnx.run.demo.Largest""#;
+    assert!(refusal.to_string().starts_with(expected), "{refusal}");
+
     let name = "external function \"wootz.onnx.run.demo.Largest\"";
     let expected = [
         format!(

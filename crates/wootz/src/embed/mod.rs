@@ -1,0 +1,74 @@
+//! What a program needs to have a model linked into it: the kind of file, the model's name, and its header.
+
+mod header;
+mod interface;
+mod refusals;
+
+use std::{
+    fs::File,
+    io::{Read, Write},
+    path::{Path, PathBuf},
+};
+
+pub use interface::{Interface, Operand, checked_name, quoted};
+use wootz_graph::Graph;
+use wootz_kernel::Program;
+use wootz_llvm::{Container, Packaging};
+
+use crate::{Error, Options, output::Destination};
+
+/// The files that a compilation writes. Whatever can be refused about them is, before any work is done.
+pub(crate) struct Product {
+    library: Destination,
+    container: Container,
+    freestanding: bool,
+    /// The model's name in C, and the place for its header.
+    named: Option<(String, Destination)>,
+}
+
+impl Product {
+    /// `read` are the files that nothing may replace.
+    pub fn new(output: &Path, read: &[PathBuf], options: &Options) -> Result<Product, Error> {
+        let (library, freestanding) = (Destination::new(output, read)?, options.freestanding);
+        let container = match output.extension().and_then(|extension| extension.to_str()) {
+            Some("a") => Container::Archive,
+            Some("o") => Container::Object,
+            _ if freestanding => return Err(Error::new("--freestanding needs an output that ends in .o or .a")),
+            _ => Container::Shared,
+        };
+        let name = match &options.name {
+            Some(name) => Some(interface::checked_name(name)?),
+            None => (container != Container::Shared).then(|| interface::name_after(output)),
+        };
+        let named = name.map(|name| Ok::<_, Error>((name, header_beside(output, read)?))).transpose()?;
+        Ok(Product { library, container, freestanding, named })
+    }
+
+    /// Writes `program`, which was made from `graph`.
+    pub fn write(&self, graph: &Graph, program: &Program, progress: &(dyn Fn(&str) + Sync)) -> Result<(), Error> {
+        if self.freestanding {
+            refusals::of_externals(graph)?;
+        }
+        let name = self.named.as_ref().map(|(name, _)| name.as_str());
+        let packaging = Packaging { container: self.container, name, freestanding: self.freestanding };
+        let built = wootz_llvm::build(program, packaging, self.library.path(), progress);
+        let descriptor =
+            built.map_err(|error| refusals::in_nodes(&error, graph, program).unwrap_or(Error::new(error)))?;
+        let Some((name, place)) = &self.named else { return Ok(()) };
+        let text = header::text(&Interface::new(name, &descriptor), self.freestanding);
+        place.replace(|file| file.write_all(text.as_bytes()))
+    }
+}
+
+/// The caller did not name this file, so it replaces only an earlier header of ours.
+fn header_beside(output: &Path, read: &[PathBuf]) -> Result<Destination, Error> {
+    let path = output.with_extension("h");
+    let destination = Destination::new(&path, read)?;
+    let mut start = [0; header::MARK.len()];
+    let is_foreign = |mut file: File| file.read_exact(&mut start).is_err() || start != header::MARK.as_bytes();
+    if path == output || File::open(&path).is_ok_and(is_foreign) {
+        let why = "that would overwrite a file that is not a header from wootz";
+        return Err(Error::new(format_args!("cannot write the header {}: {why}", path.display())));
+    }
+    Ok(destination)
+}
