@@ -31,6 +31,8 @@ def build(*command, cwd):
 def clone(folder):
     source = folder / "source"
     build("git", "clone", "--quiet", ROOT, source, cwd=folder)
+    # Cargo would take what an earlier clone built for this one's.
+    build("cargo", "clean", "--workspace", "--quiet", cwd=source)
     yield source
     shutil.rmtree(source)
 
@@ -107,7 +109,7 @@ def test_pip_installs_from_git(user):
 
 def test_cargo_installs_from_git(user):
     with clone(user.home) as source:
-        user.cargo_install("--git", source.as_uri(), "wootz-cli")
+        user.cargo_install("--locked", "--git", source.as_uri(), "wootz-cli")
     user.check_command()
 
 
@@ -118,11 +120,10 @@ def test_the_packaged_crates_hold_all_that_they_need(user):
     crates = user.home / "crates"
     crates.mkdir()
     for archive in (TARGET / "package").glob("*.crate"):
-        # With the archive's own times, cargo would take an earlier build for this one's.
-        build("tar", "--extract", "--touch", "--file", archive, cwd=crates)
+        build("tar", "--extract", "--file", archive, cwd=crates)
     folders = {folder.name.rpartition("-")[0]: folder for folder in crates.iterdir()}
     command = folders.pop("wootz-cli")
     patches = [f"--config=patch.crates-io.{name}.path='{folder}'" for name, folder in folders.items()]
-    user.cargo_install("--path", command, *patches)
+    user.cargo_install("--path", command, *patches)  # Unlocked, so it also tries the newest dependencies.
     shutil.rmtree(crates)
     user.check_command()
