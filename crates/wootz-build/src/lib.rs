@@ -19,6 +19,10 @@
 //! ```
 
 mod bindings;
+// It goes into programs as text. Here it is only formatted and linted.
+#[cfg(test)]
+#[allow(dead_code)]
+mod calling;
 
 use std::{
     env, fmt,

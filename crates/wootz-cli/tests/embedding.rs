@@ -107,7 +107,7 @@ fn a_header_gives_sizes_and_errors_for_each_kind_of_file() {
         int32_t doubled[12], total, status;
         int64_t places[6], shape[2];
         char error[200];
-        m_options options = {0, 0, 2, error, sizeof error};
+        m_options options = {0, 0, 2, error, sizeof error, 0};
         m_sizes sizes;
         status = m_measure(&options, 3, &sizes);
         printf("%d: %ld of [%ld, %ld], %ld, %ld\n", status, sizes.out_doubled.count, sizes.out_doubled.shape[0],
@@ -204,6 +204,17 @@ fn what_cannot_be_linked_is_refused_and_nothing_is_written() {
 }
 
 #[test]
+fn a_library_laid_out_for_huge_pages_holds_little_besides_its_weights() {
+    const WEIGHT_BYTES: usize = 9 << 20;
+    let table = Tensor::new(DType::U8, vec![WEIGHT_BYTES], b"abc".repeat(WEIGHT_BYTES / 3)).unwrap();
+    let model = Model::new(17).input("ids", DType::I64, "n").weight("table", &table);
+    let desk = Desk::with(&model.node("Gather", "table, ids", "y", []).output("y"));
+    desk.done("wootz compile model.onnx -o model.so");
+    let rest = fs::metadata(desk.path("model.so")).unwrap().len() as usize - WEIGHT_BYTES;
+    assert!(rest < 90_000, "{rest}");
+}
+
+#[test]
 fn the_freestanding_example_runs_without_a_c_library() {
     let desk = Desk::new();
     desk.done("wootz compile examples/digits/model.onnx --freestanding -o digits.o");
@@ -240,12 +251,14 @@ fn a_freestanding_model_needs_three_functions_and_the_workspace_that_it_asks_for
         static float x[2048], y[192];
         char error[100];
         model_sizes sizes;
-        model_options options = {0, 0, error, sizeof error};
+        uint64_t needed;
+        model_options options = {0, 0, error, sizeof error, &needed};
         for (int i = 0; i < 2048; i++) x[i] = (float)(i % 13);
         if (model_measure(0, 2, &sizes) != 0 || model_run(0, 0, 2, x, y) != MODEL_STATUS_INSUFFICIENT_WORKSPACE) abort();
         options.workspace = (void*)(((uintptr_t)malloc(sizes.workspace_bytes + 63) + 63) / 64 * 64);
         options.workspace_bytes = sizes.workspace_bytes - 1;
         if (model_run_with(&options, 2, x, y) != MODEL_STATUS_INSUFFICIENT_WORKSPACE || error[0] != 'i') abort();
+        if (needed != sizes.workspace_bytes) abort();
         if (model_run(options.workspace, sizes.workspace_bytes, 2, x, y) != 0) abort();
         for (int i = 0; i < sizes.out_y.count; i++) printf("%.9g\n", y[i]);"#;
     for (model, shape) in [(convolutional(), &[2, 16, 8, 8][..]), (transformer(), &[2, 32, 32])] {
@@ -269,9 +282,22 @@ fn a_freestanding_model_needs_three_functions_and_the_workspace_that_it_asks_for
 }
 
 #[test]
+fn a_freestanding_model_has_sines_of_its_own() {
+    let model = Model::new(17).input("x", DType::F32, "2").node("Sin", "x", "y", []).node("Cos", "x", "z", []);
+    let desk = Desk::with(&model.output("y, z"));
+    desk.done("wootz compile model.onnx --freestanding -o m.o");
+    let main = r#"
+        __attribute__((aligned(64))) static char workspace[4096];
+        float x[] = {0.5f, -1e22f}, y[2], z[2];
+        if (m_run(workspace, sizeof workspace, x, y, z) == 0) printf("%.5f %.5f %.5f %.5f", y[0], y[1], z[0], z[1]);"#;
+    let [[a, b], [c, d]] = [f64::sin, f64::cos].map(|function| [0.5, -1e22f32].map(|x| function(x.into())));
+    assert_eq!(desk.prints("m.h", main, "m.o"), format!("{a:.5} {b:.5} {c:.5} {d:.5}"));
+}
+
+#[test]
 fn a_node_that_needs_libm_is_refused_by_name_when_freestanding() {
     // Without SSE4.1 it is LLVM that adds the call.
-    let cases = [("Exp", DType::F64, "exp"), ("Cos", DType::F32, "cosf"), ("Round", DType::F32, "rintf")];
+    let cases = [("Exp", DType::F64, "exp"), ("Cos", DType::F64, "cos"), ("Round", DType::F32, "rintf")];
     for (operator, dtype, function) in cases {
         let model = Model::new(17).input("x", dtype, "n").node("Abs", "x", "before", []);
         let mut model = model.node(operator, "before", "after", []).node("Mul", "after, x", "y", []).output("y");

@@ -10,6 +10,9 @@ use object::{
 /// All that the program around a freestanding object has to define.
 pub const IMPORTS: [&str; 3] = ["memcpy", "memmove", "memset"];
 
+/// What the freestanding support code has of libm.
+const SUPPLIED: [&str; 2] = ["cosf", "sinf"];
+
 /// Stand-ins for the rest of what support code calls.
 pub const STAND_INS: &str = include_str!("freestanding.ll");
 
@@ -33,7 +36,8 @@ fn foreign_call(object: &[u8]) -> Result<Option<(&str, &str)>> {
             let RelocationTarget::Symbol(index) = relocation.target() else { continue };
             let callee = file.symbol_by_index(index)?;
             let name = callee.name()?;
-            if callee.is_undefined() && !name.starts_with("wootz_") && !IMPORTS.contains(&name) {
+            let is_ours = name.starts_with("wootz_") || SUPPLIED.contains(&name);
+            if callee.is_undefined() && !is_ours && !IMPORTS.contains(&name) {
                 let caller = file.symbols().find(|symbol| {
                     let is_here = symbol.kind() == SymbolKind::Text && symbol.section_index() == Some(section.index());
                     is_here && (symbol.address()..symbol.address() + symbol.size()).contains(&offset)

@@ -23,6 +23,7 @@ mod objects;
 mod packed;
 mod pool;
 mod run;
+mod sine;
 mod sort;
 mod strided;
 mod sys;

@@ -29,6 +29,7 @@ typedef struct {
 $hosted    uint64_t threads;         /* With 0, WOOTZ_NUM_THREADS, or else the cores that the process may use. */
     char* error;              /* Receives the message of a failure, cut to fit and ending in NUL. */
     uint64_t error_capacity;
+    uint64_t* needed;         /* Receives the bytes of workspace that the run had asked for when it ended. */
 } $name_options;
 
 /* The workspace that a run needs, and each output's shape and number of elements. Where sizes depend on data, an
@@ -43,7 +44,7 @@ $freestanding/* Runs the model, on the calling thread. The workspace is aligned 
 static inline int32_t $name_run($run_parameters);
 
 $hosted/* The same, with options. Those that are zero, or all if `options` is null, are as in $name_run. */
-$freestanding/* The same, with a place for the message of a failure. */
+$freestanding/* The same, with options. */
 static inline int32_t $name_run_with($with_parameters);
 
 /* Fills in `sizes` for a run with these dimensions and options, whose outputs overlap no input. It computes nothing,
@@ -130,13 +131,16 @@ $hosted        context.threads = options->threads;
 }
 
 static inline int32_t $name_run_with($with_parameters) {
+    int32_t status;
 $run_body
-    return $name_call(options, 0, &arguments);
+    status = $name_call(options, 0, &arguments);
+    if (options && options->needed) *options->needed = arguments.workspace_needed;
+    return status;
 }
 
 static inline int32_t $name_run($run_parameters) {
 $hosted    return $name_run_with(0$forwarded);
-$freestanding    const $name_options options = {workspace, workspace_bytes, 0, 0};
+$freestanding    const $name_options options = {workspace, workspace_bytes, 0, 0, 0};
 $freestanding    return $name_run_with(&options$forwarded);
 }
 

@@ -34,8 +34,9 @@ pub fn text(model: &Interface, freestanding: bool) -> String {
     let workspace = ["void* workspace", "uint64_t workspace_bytes"].map(String::from);
     let measured = dimensions.map(|(declaration, _)| declaration).chain([format!("{name}_sizes* sizes")]);
 
-    let status =
-        |(status, word, meaning): &(Status, _, _)| format!("{upper}_STATUS_{word} = {}, /* {meaning} */", status.0);
+    let status = |(status, word, meaning): &(Status, _, _)| {
+        format!("{:width$} /* {meaning} */", format!("{upper}_STATUS_{word} = {},", status.0), width = name.len() + 35)
+    };
     let size_field = |Operand { info, data, .. }: &Operand| match info.shape.len() {
         0 => format!("struct {{ int64_t count; }} {data};"),
         rank => format!("struct {{ int64_t count, shape[{rank}]; }} {data};"),

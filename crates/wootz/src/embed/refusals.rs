@@ -29,7 +29,6 @@ fn computes(node: &Node, function: &str) -> bool {
     let Op::Map(formula) = &node.op else { return false };
     formula.steps().iter().any(|(step, dtype)| {
         let name = match step {
-            Step::Unary(Unary::Tan, _) if dtype.size() < 8 => "sin".into(),
             Step::Unary(Unary::Round, _) => "rint".into(),
             Step::Unary(op, _) => format!("{op:?}").to_lowercase(),
             Step::Binary(Binary::Rem, ..) => "fmod".into(),
