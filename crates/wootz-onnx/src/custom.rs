@@ -17,6 +17,8 @@ pub trait CustomOperators: Debug + Sync {
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct CustomNode<'a> {
+    /// The model's name for the node, after those of any nodes that enclose it.
+    pub name: &'a str,
     /// As given to [`CustomOperators::defines`].
     pub domain: &'a str,
     /// The operator's name within its domain.

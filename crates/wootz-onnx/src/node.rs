@@ -101,7 +101,7 @@ impl<'a> Node<'a> {
     }
 
     /// The whole node, for an operator that answers for every input and attribute itself.
-    pub fn as_custom(&self) -> Result<CustomNode<'a>> {
+    pub fn as_custom(&self) -> Result<CustomNode<'_>> {
         let (mut attributes, mut names) = (Vec::new(), HashSet::new());
         for (attribute, used) in self.proto.attribute.iter().zip(&self.attribute_used) {
             let name = &attribute.name[..];
@@ -126,7 +126,8 @@ impl<'a> Node<'a> {
         }
         let input = |(position, name): (usize, &'a String)| Some((&name[..], self.optional(position)?));
         let inputs = self.proto.input.iter().enumerate().map(input).collect();
-        Ok(CustomNode { domain: domain(&self.proto.domain), op_type: &self.proto.op_type, inputs, attributes })
+        let (domain, op_type) = (domain(&self.proto.domain), &self.proto.op_type);
+        Ok(CustomNode { name: &self.site.origin, domain, op_type, inputs, attributes })
     }
 
     /// The number of inputs, omitted ones included.

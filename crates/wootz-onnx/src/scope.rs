@@ -59,7 +59,7 @@ pub struct Site<'a> {
     /// How many graphs and functions enclose it.
     depth: usize,
     /// The names of the enclosing nodes and its own, joined by `/`.
-    origin: String,
+    pub origin: String,
     pub description: String,
 }
 

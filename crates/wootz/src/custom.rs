@@ -84,6 +84,6 @@ fn call_at_run_time(
         operands.push(lowering.value(tensor)?);
     }
     let types = results.iter().map(|result| lowering.type_of(result)).collect::<Result<Vec<_>>>()?;
-    lowering.leave(results[0].name());
+    lowering.leave(node.name);
     lowering.b.call_external(name, &operands, &types)
 }
