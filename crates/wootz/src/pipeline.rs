@@ -66,7 +66,7 @@ impl OpenModel {
         let path = &wootz_hub::resolve(path, &mut || false).map_err(Error::new)?;
         #[cfg(not(feature = "hub"))]
         if path.as_os_str().as_encoded_bytes().starts_with(b"hf:") {
-            return Err(Error::new(format_args!("{} needs the wootz crate's feature \"hub\"", path.display())));
+            return Err(Error::new(format_args!("{} needs the Cargo feature \"hub\"", path.display())));
         }
         Ok(OpenModel { path: path.into(), file: ModelFile::open(path).map_err(Error::new)? })
     }
