@@ -79,7 +79,7 @@ impl Offered {
             return Err(operand.refuse(Status::MISALIGNED, "the array is not aligned to its elements"));
         }
         let is_scalar = arrays::is_scalar(&value);
-        let located = |error| errors::located(value.py(), error, &operand.name.to_string());
+        let located = |error| errors::located(value.py(), error, operand.name);
         let mut borrowed = Borrowed::for_reading(value.clone()).map_err(located)?;
         borrowed.is_read_only |= is_scalar;
         Self::from_tensor(borrowed, !is_tensor, layout, operand)
