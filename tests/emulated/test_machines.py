@@ -63,13 +63,20 @@ def byte_products(path):
     return feeds, 0
 
 
+def libm_calls(path):
+    net = models.Net()
+    x = net.input("x", [7], np.float64)
+    onnx.save(net.finish(net.Exp(x), net.Pow(x, x), net.Sin(x), net.Mod(x, np.array([0.3]), fmod=1)), path)
+    return {"x": np.linspace(0.5, 3, 7)}, 1e-14
+
+
 @pytest.fixture(scope="module")
 def machines(tmp_path_factory):
     folder = tmp_path_factory.mktemp("hosts")
     return {name: Machine.build(name, folder) for name in MACHINES}
 
 
-@pytest.fixture(scope="module", params=[cnn, transformer, quantised_cnn, byte_products])
+@pytest.fixture(scope="module", params=[cnn, transformer, quantised_cnn, byte_products, libm_calls])
 def case(request, tmp_path_factory):
     """A function that compiles the model for a target, the inputs, the outputs, and the limit of the error's norm."""
     model = tmp_path_factory.mktemp("model") / "model.onnx"

@@ -10,7 +10,7 @@ use crate::{
 
 /// Each target, the machines that run it, and how many of ONNX's operator tests there are for each one that they run.
 const SAMPLES: [(&str, &[&str], &str); 2] =
-    [("aarch64", &["cortex-a53", "neoverse-n1"], "40"), ("x86-64", &["nehalem", "haswell", "musl"], "80")];
+    [("aarch64", &["cortex-a53", "neoverse-n1"], "50"), ("x86-64", &["nehalem", "haswell", "musl"], "100")];
 
 /// With `arguments`, only pytest runs.
 pub fn test(arguments: &[OsString]) -> Result {
