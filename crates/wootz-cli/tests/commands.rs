@@ -90,6 +90,17 @@ const RESULT: &str = "y: f32[1, 2]
 ";
 
 #[test]
+fn code_for_another_architecture_is_compiled_but_not_run() {
+    let (desk, other) = (Desk::new(), if cfg!(target_arch = "x86_64") { "aarch64" } else { "x86-64" });
+    desk.done(&format!("compile model.onnx -o model.so --target {other}"));
+    assert!(desk.done("inspect model.so").contains(&format!("for {other},")));
+    desk.refuses("run model.so", &["model.so", &format!("compiled for {other}"), "machine cannot run"]);
+    for command in ["run", "profile"] {
+        desk.refuses(&format!("{command} model.onnx --target {other}"), &[other, "but not run the result"]);
+    }
+}
+
+#[test]
 fn every_listed_target_can_be_named() {
     let desk = Desk::new();
     let listed = desk.done("targets");

@@ -3,7 +3,7 @@
 use wootz_graph::{Builder, DType, Dim, Graph, Scalar, Tensor};
 use wootz_kernel::{Options, Program, Target, lower};
 
-use crate::harness::{Random, Tolerance, check_on, load, run, targets};
+use crate::harness::{Random, Tolerance, check_on, every_target, load, run, targets};
 use crate::products::matmul;
 
 /// `x[batch, rows, terms]` times `weight`, plus a bias.
@@ -38,6 +38,8 @@ fn halves(program: &Program) -> bool {
 #[test]
 fn halved_and_narrow_products_agree_with_the_interpreter() {
     let random = &mut Random(1);
+    let odd_tile = every_target().into_iter().find(|target| target.tile_rows % 2 == 1).unwrap();
+    let targets = [targets(), vec![odd_tile]].concat();
     for (terms, columns, narrows) in [(256, 288, false), (544, 256, true), (301, 70, true)] {
         let weight = random.tensor(DType::F32, &[terms, columns]);
         let graph = layer(if narrows { narrowed(&weight) } else { weight });
@@ -46,7 +48,7 @@ fn halved_and_narrow_products_agree_with_the_interpreter() {
         assert_eq!(program.weights[0].stored_bytes() < (terms * columns * 3) as u64, narrows);
         let runs = [[1, 1], [1, 6], [1, 7], [3, 5], [2, 83], [1, 150], [0, 70]];
         let runs = runs.map(|[batch, rows]| vec![random.tensor(DType::F32, &[batch, rows, terms])]);
-        check_on(&targets(), &graph, &Options::default(), &runs, Tolerance::Overall(3e-6));
+        check_on(&targets, &graph, &Options::default(), &runs, Tolerance::Overall(3e-6));
     }
 }
 

@@ -1,5 +1,6 @@
 //! Holds generated code against the interpreter, on seeded random shapes and at every vector width.
 
+mod aarch64;
 mod attention;
 mod bands;
 mod codes;

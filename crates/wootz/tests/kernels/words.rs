@@ -26,9 +26,10 @@ fn finish(mut b: Builder, y: ValueId) -> Graph {
     b.finish()
 }
 
-/// The narrowest and the widest CPU, and those with and without VNNI between them.
+/// The narrowest and the widest CPU, and those with and without dot products between them.
 fn some_targets() -> Vec<Target> {
-    let names = ["x86-64-v1", "x86-64-v3", "x86-64-v3+vnni", "x86-64-v4", "x86-64-v4+vnni"];
+    let names =
+        ["x86-64-v1", "x86-64-v3", "x86-64-v3+vnni", "x86-64-v4", "x86-64-v4+vnni", "aarch64", "aarch64+dotprod"];
     every_target().into_iter().filter(|target| names.contains(&target.name)).collect()
 }
 
@@ -154,7 +155,8 @@ fn winograd_convolutions_of_bytes_are_exact() {
         (&[33, 836, 3], 1, SAME),
         (&[32, 140, 2, 3], 1, SAME),
     ];
-    let targets: Vec<Target> = some_targets().into_iter().filter(|target| !target.dots.contains(&Dot::Bytes)).collect();
+    let widens = |target: &Target| !target.dots.iter().any(|dot| matches!(dot, Dot::Bytes | Dot::SignedBytes));
+    let targets: Vec<Target> = some_targets().into_iter().filter(widens).collect();
     for ((filters, groups, slide), [left, right]) in cases.into_iter().zip(TYPES) {
         let graph = convolution(left, codes(random, right, filters), groups, &vec![slide; filters.len() - 2]);
         let kernels = check_exact(&targets, &graph, &[&[1, 5], &[2, 10]], random);
