@@ -1,6 +1,7 @@
 """Libraries on CPUs and with a C library that this machine does not have. `cargo xtask test emulated` sets $WOOTZ."""
 
 import functools
+import subprocess
 
 import models
 import numpy as np
@@ -131,3 +132,25 @@ def test_a_lesser_cpu_is_told_what_it_lacks(multiply, target, able, unable, miss
 def test_aarch64_flushes_subnormal_numbers_unless_math_is_strict(multiply):
     assert (multiply("cortex-a53", 2.0**-70, "aarch64") == 0).all()
     assert (multiply("cortex-a53", 2.0**-70, "aarch64", "--strict-math") == 2.0**-140).all()
+
+
+@pytest.mark.parametrize(("output", "options"), [("model.a", []), ("model.o", ["--freestanding"])])
+def test_a_linked_aarch64_model_runs_with_and_without_dot_products(output, options, tmp_path):
+    net, weights = models.Net(), codes(np.int8, 64, 16)
+    onnx.save(net.finish(net.MatMulInteger(net.input("x", [8, 64], np.uint8), weights)), tmp_path / "model.onnx")
+    compile_model(tmp_path / "model.onnx", tmp_path / output, ["--target", "aarch64", *options])
+    (tmp_path / "main.c").write_text(f"""
+        #include <stdio.h>
+        #include "model.h"
+        _Alignas(64) char workspace[1 << 20];
+        int main(void) {{
+            uint8_t x[8 * 64];
+            int32_t y[8 * 16];
+            for (int at = 0; at < 8 * 64; at++) x[at] = at;
+            return model_run({"workspace, sizeof workspace, " if options else ""}x, y) || !fwrite(y, sizeof y, 1, stdout);
+        }}""")
+    expected = np.arange(8 * 64).astype(np.uint8).reshape(8, 64).astype(np.int32) @ weights
+    for compiler, emulator, cpu in (MACHINES[name] for name in FAMILIES["aarch64"]):
+        subprocess.run([compiler, "main.c", output, "-o", "main"], cwd=tmp_path, check=True)
+        printed = subprocess.check_output([*emulator.split(), *cpu.split(), tmp_path / "main"])
+        assert printed == expected.tobytes()

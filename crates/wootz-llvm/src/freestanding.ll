@@ -8,9 +8,13 @@ define hidden void @abort() noreturn nounwind {
   unreachable
 }
 
-; With no system to ask, an AArch64 CPU is taken to have what the model was compiled for.
+; With no system to ask, an AArch64 CPU is taken to have what the slowest version needs, and no more.
+; This undoes what aarch64.ll does with AT_HWCAP.
+@wootz_least_features = external hidden constant i64
 define hidden i64 @getauxval(i64 %kind) nounwind {
-  ret i64 -1
+  %features = load i64, ptr @wootz_least_features
+  %capabilities = shl i64 %features, 20
+  ret i64 %capabilities
 }
 
 define hidden i64 @strlen(ptr %text) nounwind {

@@ -7,7 +7,7 @@ declare hidden i32 @wootz_launch(ptr, ptr, ptr, i64, i64)
 declare hidden void @wootz_fail(ptr, i64, ptr)
 declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)
 
-define internal void @scale_rows(ptr %arguments, i64 %begin, i64 %end, ptr %scratch) {
+define hidden void @scale_rows(ptr %arguments, i64 %begin, i64 %end, ptr %scratch) {
 entry:
   %values = alloca [2 x i64]
   %all = load {ptr, ptr, ptr, ptr}, ptr %arguments
