@@ -10,7 +10,7 @@ use std::{
 use tempfile::TempDir;
 use wootz_abi::{
     Arguments, Binding, Context, DLTensor, DType, Output, PackedFunction, RunFunction, Status, Value,
-    descriptor::{Descriptor, Dimension, FailureKind, Message, TensorInfo, WeightInfo},
+    descriptor::{Descriptor, Dimension, FORMAT_VERSION, FailureKind, Message, TensorInfo, WeightInfo},
 };
 use wootz_llvm::{Cpu, Error, LibraryParts, Version, link_library};
 
@@ -33,6 +33,7 @@ impl Model {
         let rows = [Dimension::Symbol(0), Dimension::Fixed(3)];
         let pieces = ["input \"ids\": index ", " is not below ", ""].map(String::from).into();
         let descriptor = Descriptor {
+            format_version: FORMAT_VERSION,
             target: "x86-64".into(),
             symbols: vec!["n".into()],
             inputs: vec![info("x", DType::F32, &rows), info("ids", DType::I64, &rows[..1])],
