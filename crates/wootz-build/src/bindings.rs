@@ -5,7 +5,7 @@ use wootz::{
     embed::{Interface, Operand, quoted},
 };
 
-/// The static library's name, which must not hide one of the system's, as a model called `m` would.
+/// The static library's name, which must not hide one of the system's.
 pub fn library_name(model: &str) -> String {
     format!("wootz_model_{model}")
 }
@@ -44,7 +44,7 @@ pub use self::calling::{{Error, Tensor}};
 pub struct Outputs {{{fields}
 }}
 
-/// Runs the model `{name}`. Any number of threads may do so at once.
+/// Runs the model. Any number of threads may do so at once.
 ///
 /// Inputs are row-major. A bool is a byte, and a float of 16 or 8 bits is passed as its bits.
 ///

@@ -26,6 +26,7 @@ mod calling;
 
 use std::{
     env, fmt,
+    hash::{DefaultHasher, Hash, Hasher},
     io::Write,
     path::{Path, PathBuf},
 };
@@ -35,7 +36,7 @@ use wootz::{OpenModel, embed::Interface, output::Destination};
 
 /// Compiles `model` into a static library for cargo to link, and writes the module `NAME.rs` into `OUT_DIR`.
 ///
-/// `name` is an identifier that no other model of the program has. Unless `options` names a target, the code runs on
+/// `name` is an identifier that no other model of the package has. Unless `options` names a target, the code runs on
 /// every CPU of the architecture that cargo is building for.
 pub fn compile(name: &str, model: impl AsRef<Path>, options: Options) -> Result<(), Error> {
     let (system, architecture) = (variable("CARGO_CFG_TARGET_OS")?, variable("CARGO_CFG_TARGET_ARCH")?);
@@ -48,9 +49,11 @@ pub fn compile(name: &str, model: impl AsRef<Path>, options: Options) -> Result<
             )));
         }
     };
-    let options = options.or_target(portable).name(name).freestanding(false);
     // The name becomes part of a path before the compiler sees it.
     wootz::embed::checked_name(name).map_err(Error::new)?;
+    let folder = PathBuf::from(variable("OUT_DIR")?);
+    let linked_name = linked_name(name, &folder);
+    let options = options.or_target(portable).name(&linked_name).freestanding(false);
 
     let model = OpenModel::open(model.as_ref()).map_err(Error::new)?;
     for source in model.sources() {
@@ -58,19 +61,27 @@ pub fn compile(name: &str, model: impl AsRef<Path>, options: Options) -> Result<
         let path = source.to_str().filter(|path| !path.contains(['\n', '\r']));
         println!("cargo::rerun-if-changed={}", path.ok_or_else(|| Error(format!("cargo cannot watch {source:?}")))?);
     }
-    let folder = PathBuf::from(variable("OUT_DIR")?);
-    let archive = folder.join(format!("lib{}.a", bindings::library_name(name)));
+    let archive = folder.join(format!("lib{}.a", bindings::library_name(&linked_name)));
     model.compile(&archive, &options, &|_| {}).map_err(Error::new)?;
     let descriptor = wootz::read_descriptor(&archive).map_err(Error::new)?;
     if let Some(function) = descriptor.externals.first() {
         return Err(Error(format!("the model calls the external function {function:?}, which `run` cannot supply")));
     }
 
-    let source = bindings::text(&Interface::new(name, &descriptor));
+    let source = bindings::text(&Interface::new(&linked_name, &descriptor));
     let destination = Destination::new(&folder.join(format!("{name}.rs")), &[]).map_err(Error::new)?;
     destination.replace(|file| file.write_all(source.as_bytes())).map_err(Error::new)?;
     println!("cargo::rustc-link-search=native={}", folder.display());
     Ok(())
+}
+
+/// A name that no other package's model has, even in another version of this one. Of two equal symbols, a linker
+/// silently takes the first, and `run` would then be calling a model with other types.
+fn linked_name(name: &str, out: &Path) -> String {
+    // Cargo names that folder after the package's identity. The whole path would make builds irreproducible.
+    let (unit, mut hasher) = (out.parent().and_then(Path::file_name), DefaultHasher::new());
+    (["CARGO_PKG_NAME", "CARGO_PKG_VERSION"].map(env::var_os), unit).hash(&mut hasher);
+    format!("{name}_{:016x}", hasher.finish())
 }
 
 fn variable(name: &str) -> Result<String, Error> {

@@ -23,15 +23,19 @@ fn output(command: &mut Command) -> String {
     String::from_utf8(output.stdout).unwrap()
 }
 
-/// Runs `test` again as the build script of `package`, builds `src/main.rs`, and returns what that prints.
-fn build_and_run(test: &str, package: &Path, edition: &str) -> String {
-    let [out, elsewhere] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+/// Runs `test` again as the build script of `package`, and returns where the linker is to search.
+fn run_script(test: &str, package: &Path, out: &Path) -> String {
     let mut script = Command::new(env::current_exe().unwrap());
-    script.args(["--exact", test, "--nocapture"]).current_dir(package).env(IS_SCRIPT, "1").env("OUT_DIR", out.path());
+    script.args(["--exact", test, "--nocapture"]).current_dir(package).env(IS_SCRIPT, "1").env("OUT_DIR", out);
     let said = output(script.env("CARGO_CFG_TARGET_OS", "linux").env("CARGO_CFG_TARGET_ARCH", env::consts::ARCH));
     assert!(said.lines().any(|line| line.contains("cargo::rerun-if-changed=") && line.ends_with(".onnx")), "{said}");
-    let search = said.lines().find_map(|line| line.strip_prefix("cargo::rustc-link-search=")).unwrap();
+    said.lines().find_map(|line| line.strip_prefix("cargo::rustc-link-search=")).unwrap().into()
+}
 
+/// Runs the build script, builds `src/main.rs`, and returns what that prints.
+fn build_and_run(test: &str, package: &Path, edition: &str) -> String {
+    let [out, elsewhere] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    let search = &run_script(test, package, out.path());
     let (mut rustc, program) = (Command::new("rustc"), elsewhere.path().join("program"));
     rustc.args(["--edition", edition, "-Dwarnings", "-L", search, "-o"]).arg(&program).arg(package.join("src/main.rs"));
     output(rustc.env("OUT_DIR", out.path()));
@@ -49,6 +53,30 @@ fn the_example_reads_a_seven() {
     let manifest =
         output(cargo.args(["metadata", "--no-deps", "--offline", "--format-version=1"]).current_dir(EXAMPLE));
     assert!(manifest.contains(&format!("\"path\":\"{}\"", env!("CARGO_MANIFEST_DIR"))), "{manifest}");
+}
+
+#[test]
+fn two_packages_may_give_their_models_one_name() {
+    if env::var_os(IS_SCRIPT).is_some() {
+        return wootz_build::compile("model", "model.onnx", Options::new().target("native")).unwrap();
+    }
+    let root = tempfile::tempdir().unwrap();
+    let (mut rustc, mut main) = (Command::new("rustc"), String::new());
+    for (name, operator) in [("first", "Neg"), ("second", "Abs")] {
+        let (package, out) = (root.path().join(name), root.path().join(name).join("out"));
+        fs::create_dir_all(&out).unwrap();
+        let model = Model::new(17).input("x", DType::I32, "1").node(operator, "x", "y", []).output("y");
+        model.save(&package.join("model.onnx"));
+        rustc.args(["-L", &run_script("two_packages_may_give_their_models_one_name", &package, &out)]);
+        main += &format!("mod {name} {{ include!(\"{name}/out/model.rs\"); }}\n");
+    }
+    main += r#"fn main() {
+        print!("{:?}", [first::run(&[3]).unwrap().out_y.data, second::run(&[3]).unwrap().out_y.data])
+    }"#;
+    let [source, program] = ["main.rs", "program"].map(|name| root.path().join(name));
+    fs::write(&source, main).unwrap();
+    output(rustc.args(["--edition", "2024", "-o"]).arg(&program).arg(source));
+    assert_eq!(output(&mut Command::new(program)), "[[-3], [3]]");
 }
 
 #[test]
