@@ -16,7 +16,7 @@
 //! A dimension of an input or output is a tag byte and then: for 0, a size (u64); for 1, a symbol's index (u64); for
 //! 2, text. A type is its place in [`DType::ALL`](crate::DType::ALL). The default is a list of at most one weight's
 //! index, and the aliases a list of inputs' indices (u64 each). The axis (u64) is that of a cache. It is empty for
-//! other tensors. The options are a list of texts.
+//! other tensors. The options are a list of texts. Older libraries lack the axis and the options.
 
 #[cfg(feature = "alloc")]
 mod owned;

@@ -207,11 +207,11 @@ fn decode_text(item: Item<'_>) -> Option<String> {
 }
 
 fn decode_root(root: Item<'_>, format_version: u32) -> Option<Descriptor> {
-    let [target, modes, symbols, inputs, outputs, weights, externals, messages, options] = fields(root)?;
+    let [target, modes, symbols, inputs, outputs, weights, externals, messages] = fields(root)?;
     Some(Descriptor {
         format_version,
         target: decode_text(target)?,
-        options: decode_list(options, decode_text)?,
+        options: root.try_get(8).map_or(Some(Vec::new()), |options| decode_list(options, decode_text))?,
         strict_math: modes.number()? & STRICT_MATH != 0,
         symbols: decode_list(symbols, decode_text)?,
         inputs: decode_list(inputs, decode_tensor)?,
@@ -324,6 +324,13 @@ mod tests {
         let expected = TensorInfo::new("y", DType::F32, vec![Dimension::Fixed(0)]);
         assert_eq!(decode_tensor(Item(&list(&items))), Some(expected.clone()));
         assert_eq!(decode_tensor(Item(&list(&items[..6]))), Some(expected));
+    }
+
+    #[test]
+    fn a_library_that_records_no_options_is_read() {
+        let bytes = sample().encode().unwrap();
+        let older = fields::<8>(DescriptorView::new(&bytes).unwrap().0).unwrap().map(|item| item.0);
+        assert_eq!(decode_root(Item(&list(&older)), 1), Some(Descriptor { options: vec![], ..sample() }));
     }
 
     #[test]
