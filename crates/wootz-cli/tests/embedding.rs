@@ -106,10 +106,11 @@ fn a_header_gives_sizes_and_errors_for_each_kind_of_file() {
         const int32_t x[] = {0, 5, 6, 0, 0, 7};
         int32_t doubled[12], total, status;
         int64_t places[6], shape[2];
-        char error[200];
+        char error[200] = "";
         m_options options = {0, 0, 2, error, sizeof error, 0};
         m_sizes sizes;
-        status = m_measure(&options, 3, &sizes);
+        status = m_measure(0, 3, &sizes) | m_measure(&options, 3, &sizes);
+        printf("%s%s", m_last_error(), error);
         printf("%d: %ld of [%ld, %ld], %ld, %ld\n", status, sizes.out_doubled.count, sizes.out_doubled.shape[0],
                sizes.out_doubled.shape[1], sizes.out_places.count, sizes.out_total.count);
         status = m_run(3, x, doubled, 12, 0, places, 5, shape, &total);
@@ -200,7 +201,10 @@ fn what_cannot_be_linked_is_refused_and_nothing_is_written() {
     fs::write(desk.path("m.h"), "int mine;").unwrap();
     desk.refuses("wootz compile model.onnx -o m.a", "not a header from wootz");
     assert_eq!(fs::read_to_string(desk.path("m.h")).unwrap(), "int mine;");
-    assert_eq!(fs::read_dir(&desk.0).unwrap().count(), 3);
+    // A file that cannot be opened is not known to be ours. Even root cannot open a link to itself.
+    std::os::unix::fs::symlink("closed.h", desk.path("closed.h")).unwrap();
+    desk.refuses("wootz compile model.onnx -o closed.a", "not a header from wootz");
+    assert_eq!(fs::read_dir(&desk.0).unwrap().count(), 4);
 }
 
 #[test]

@@ -123,8 +123,15 @@ $hosted        context.threads = options->threads;
     }
     if (cancel) {
         __attribute__((aligned(64))) char notes[$notes_bytes];
+        char unread;
+        $name_wootz_context quiet;
         context.workspace = notes;
         context.workspace_bytes = sizeof notes;
+        /* Being cancelled is success here, and must leave no message. A failure is repeated for its message. */
+        quiet = context;
+        quiet.error = &unread;
+        quiet.error_capacity = 1;
+        if ($name_wootz_run(&quiet, arguments) == $NAME_STATUS_CANCELLED) return 0;
         return $name_wootz_run(&context, arguments);
     }
     return $name_wootz_run(&context, arguments);
@@ -152,7 +159,7 @@ $measure_body
     status = $name_call(options, &cancel, &arguments);
     sizes->workspace_bytes = arguments.workspace_needed;
 $measure_results
-    return status == $NAME_STATUS_CANCELLED ? 0 : status;
+    return status;
 }
 $hosted
 $hostedstatic inline const char* $name_last_error(void) {

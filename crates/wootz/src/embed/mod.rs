@@ -6,7 +6,7 @@ mod refusals;
 
 use std::{
     fs::File,
-    io::{Read, Write},
+    io::{ErrorKind, Read, Write},
     path::{Path, PathBuf},
 };
 
@@ -66,7 +66,7 @@ fn header_beside(output: &Path, read: &[PathBuf]) -> Result<Destination, Error> 
     let destination = Destination::new(&path, read)?;
     let mut start = [0; header::MARK.len()];
     let is_foreign = |mut file: File| file.read_exact(&mut start).is_err() || start != header::MARK.as_bytes();
-    if path == output || File::open(&path).is_ok_and(is_foreign) {
+    if path == output || File::open(&path).map_or_else(|why| why.kind() != ErrorKind::NotFound, is_foreign) {
         let why = "that would overwrite a file that is not a header from wootz";
         return Err(Error::new(format_args!("cannot write the header {}: {why}", path.display())));
     }
