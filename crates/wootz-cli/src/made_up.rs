@@ -4,7 +4,7 @@
 //! The same signature always gets the same inputs.
 
 use anyhow::{Context, Result, ensure};
-use wootz::{DType, Descriptor, Dimension, TensorInfo};
+use wootz::{DType, Descriptor, Dimension, RuntimeError, Status, TensorInfo};
 use wootz_graph::{Scalar, Tensor};
 
 use crate::{arguments::Sizes, inputs::quoted};
@@ -26,6 +26,12 @@ pub fn find<T>(
         let tensors = descriptor.inputs.iter().map(|input| tensor(input, &symbols)).collect::<Result<Vec<_>>>()?;
         match attempt(&tensors) {
             Ok(outcome) => return Ok((tensors, symbols, outcome)),
+            // No other inputs would help.
+            Err(error)
+                if matches!(error.downcast_ref(), Some(RuntimeError::Run { status: Status::UNSUPPORTED_CPU, .. })) =>
+            {
+                return Err(error);
+            }
             Err(error) => {
                 let tried = if symbols.is_empty() { "its own sizes".into() } else { spell(descriptor, &symbols) };
                 let advice = "give input files, or other sizes with --dim or --shape";

@@ -13,8 +13,7 @@ pub fn targets() -> String {
         row(name, format!("any {name} CPU: the library has code for each of these, and picks the fastest"));
         for target in all {
             let cpus: Vec<&str> = target.llvm_names().collect();
-            // The baseline of some architectures has no name of its own, so a CPU's must do.
-            let mut label = if target.name == name { cpus[0] } else { target.name };
+            let mut label = target.name;
             for line in cpus.chunks(NAMES_PER_LINE) {
                 row(std::mem::take(&mut label), line.join(", "));
             }

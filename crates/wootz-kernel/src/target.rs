@@ -78,7 +78,7 @@ const V4: Target = Target {
 const VNNI: &[Dot] = &[Dot::Halves, Dot::Bytes];
 /// The tile has 20 sums, a line of weights in 4 registers, and four terms of each row in 5 more.
 const NEON: Target = Target {
-    name: "aarch64",
+    name: "aarch64-v8",
     architecture: Architecture::Aarch64,
     cpu: "generic",
     features: "",

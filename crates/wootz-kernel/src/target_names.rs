@@ -31,7 +31,7 @@ const CPUS: [(&str, &str); 9] = [
         sapphirerapids znver4 znver5",
     ),
     (
-        "aarch64",
+        "aarch64-v8",
         "a64fx apple-a10 apple-a11 apple-a12 apple-a7 carmel cortex-a34 cortex-a35 cortex-a53 cortex-a57 \
         cortex-a72 cortex-a73 exynos-m3 falkor kryo thunderx thunderx2t99 thunderx3t110",
     ),
@@ -67,7 +67,7 @@ impl Targets {
         family.filter(|family| !family.all.is_empty()).or(single.map(Targets::from)).ok_or_else(|| {
             let names = Target::ALL.map(|target| target.name).join(", ");
             Error(format!(
-                "unknown target {name:?}; choose native, x86-64, {names}, or one of the CPUs that `wootz targets` lists"
+                "unknown target {name:?}; choose native, x86-64, aarch64, {names}, or one of the CPUs that `wootz targets` lists"
             ))
         })
     }

@@ -38,6 +38,6 @@ fn only_products_of_bytes_get_a_second_version() {
         let program = lower_for_all(&graph, &Targets::named("aarch64").unwrap(), &Default::default()).unwrap();
         program.versions.iter().map(|version| version.target.name).collect()
     };
-    assert_eq!(versions(product(DType::F32, DType::F32)), ["aarch64"]);
-    assert_eq!(versions(product(DType::U8, DType::I8)), ["aarch64", "aarch64+dotprod"]);
+    assert_eq!(versions(product(DType::F32, DType::F32)), ["aarch64-v8"]);
+    assert_eq!(versions(product(DType::U8, DType::I8)), ["aarch64-v8", "aarch64+dotprod"]);
 }

@@ -29,7 +29,7 @@ fn finish(mut b: Builder, y: ValueId) -> Graph {
 /// The narrowest and the widest CPU, and those with and without dot products between them.
 fn some_targets() -> Vec<Target> {
     let names =
-        ["x86-64-v1", "x86-64-v3", "x86-64-v3+vnni", "x86-64-v4", "x86-64-v4+vnni", "aarch64", "aarch64+dotprod"];
+        ["x86-64-v1", "x86-64-v3", "x86-64-v3+vnni", "x86-64-v4", "x86-64-v4+vnni", "aarch64-v8", "aarch64+dotprod"];
     every_target().into_iter().filter(|target| names.contains(&target.name)).collect()
 }
 
