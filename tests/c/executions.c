@@ -67,7 +67,7 @@ static void check_sum(WootzExecution* e, float* sum) {
 static void test_signature(const WootzModel* model) {
     WootzModelInfo info = {.size = sizeof info};
     OK(wootz_model_info(model, &info));
-    CHECK(info.input_count == 2 && info.output_count == 2 && !strcmp(info.target, "x86-64") && !info.strict_math);
+    CHECK(info.input_count == 2 && info.output_count == 2 && !strcmp(info.target, "x86-64-v1") && !info.strict_math);
 
     WootzOperand it = {.size = sizeof it};
     OK(wootz_model_input(model, 1, &it));
