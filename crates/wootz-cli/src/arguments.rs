@@ -6,8 +6,8 @@ use std::{
 };
 
 use clap::{
-    Args, Parser, ValueEnum,
-    builder::{PathBufValueParser, TypedValueParser},
+    Args, Parser,
+    builder::{PathBufValueParser, PossibleValuesParser, TypedValueParser},
 };
 
 /// Compiles an ONNX model into one self-contained native library.
@@ -59,8 +59,8 @@ pub struct Compile {
     #[arg(short, value_name = "OUT.{so,a,o}", required_unless_present = "emit")]
     pub output: Option<PathBuf>,
     /// Write one stage as text, in place of a library (to standard output, without -o)
-    #[arg(long, value_name = "STAGE")]
-    pub emit: Option<Emit>,
+    #[arg(long, value_name = "STAGE", value_parser = stages())]
+    pub emit: Option<wootz::Stage>,
     /// Start the model's symbols with this, and write a C header beside the output [default for .a and .o: the file's name]
     #[arg(long, conflicts_with = "emit")]
     pub name: Option<String>,
@@ -69,14 +69,6 @@ pub struct Compile {
     pub freestanding: bool,
     #[command(flatten)]
     pub build: Build,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-pub enum Emit {
-    Graph,
-    Kernels,
-    Llvm,
-    Asm,
 }
 
 #[derive(Args)]
@@ -222,6 +214,11 @@ impl Sizes {
     pub fn is_empty(&self) -> bool {
         self.dims.is_empty() && self.shapes.is_empty()
     }
+}
+
+/// Lists the names, for help and for completion.
+fn stages() -> impl TypedValueParser<Value = wootz::Stage> {
+    PossibleValuesParser::new(["graph", "kernels", "llvm", "asm"]).try_map(|name| name.parse::<wootz::Stage>())
 }
 
 fn require_name(argument: PathBuf) -> Result<PathBuf, &'static str> {

@@ -6,10 +6,10 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use wootz::{DType, OpenModel, Options, Stage, output::Destination};
+use wootz::{DType, OpenModel, Options, output::Destination};
 
 use crate::{
-    arguments::{Build, Compile, Emit},
+    arguments::{Build, Compile},
     inputs::{self, Source},
     subject,
     terminal::with_progress,
@@ -21,15 +21,9 @@ pub fn compile(Compile { model, output, emit, name, freestanding, build }: &Comp
     let read = files_read(model.sources(), build)?;
     let destination = output.as_deref().map(|path| Destination::new(path, &read)).transpose()?;
     let options = name.iter().fold(options(model, build)?.freestanding(*freestanding), Options::name);
-    let stage = match emit {
-        Some(Emit::Graph) => Stage::Graph,
-        Some(Emit::Kernels) => Stage::Kernels,
-        Some(Emit::Llvm) => Stage::Llvm,
-        Some(Emit::Asm) => Stage::Assembly,
-        None => {
-            build_library(model, output.as_ref().expect("the grammar requires -o without --emit"), &options)?;
-            return Ok(String::new());
-        }
+    let Some(stage) = *emit else {
+        build_library(model, output.as_ref().expect("the grammar requires -o without --emit"), &options)?;
+        return Ok(String::new());
     };
     let text = with_progress(|progress| {
         progress("compiling");

@@ -159,7 +159,7 @@ pub fn convert(name: &str, tensor: Tensor, to: DType) -> Result<Tensor> {
         }
     };
     if let Some(lost) = tensor.iter().find(|&old| !survives(old)) {
-        let lost = crate::summary::exact(lost);
+        let lost = crate::text::exact(lost);
         bail!("input {name:?} must be {to}, but its data is {from}, and {lost} cannot be converted");
     }
     tell("note", format_args!("input {name:?}: converted from {from} to {to}"));

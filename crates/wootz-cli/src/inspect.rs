@@ -10,8 +10,8 @@ use wootz_onnx::{Declared, DeclaredDim, Survey, Unsupported};
 use crate::{
     arguments::Inspect,
     compile, subject,
-    summary::short,
     terminal::{Table, with_progress},
+    text::{bytes_text, size_text, type_of},
 };
 
 pub fn inspect(Inspect { subject, weights, json, build }: &Inspect) -> Result<String> {
@@ -149,20 +149,6 @@ fn aliases<'a>(library: &'a Descriptor, port: &'a TensorInfo) -> impl Iterator<I
     port.aliases.iter().filter_map(|&input| Some(&library.inputs.get(input)?.name[..]))
 }
 
-fn size_text(dimension: &Dimension, symbols: &[String]) -> String {
-    match dimension {
-        Dimension::Fixed(size) => size.to_string(),
-        Dimension::Symbol(symbol) => symbols[*symbol].clone(),
-        Dimension::Computed(text) => text.clone(),
-    }
-}
-
-/// Such as `f32[batch, 3]`.
-pub fn type_of(port: &TensorInfo, symbols: &[String]) -> String {
-    let sizes: Vec<_> = port.shape.iter().map(|dimension| size_text(dimension, symbols)).collect();
-    format!("{}[{}]", port.dtype, sizes.join(", "))
-}
-
 /// The order in which the library's own look-up lists them.
 fn by_name(library: &Descriptor) -> impl Iterator<Item = &WeightInfo> {
     library.weights.iter().map(|weight| (&weight.name, weight)).collect::<BTreeMap<_, _>>().into_values()
@@ -174,10 +160,4 @@ pub fn weight_bytes(library: &Descriptor) -> u64 {
 
 fn weights_text(count: usize, bytes: u64) -> String {
     format!("{} in {count} tensor{}", bytes_text(bytes), if count == 1 { "" } else { "s" })
-}
-
-pub fn bytes_text(bytes: u64) -> String {
-    let units = [(1e9, "GB"), (1e6, "MB"), (1e3, "kB")];
-    let (scale, unit) = units.into_iter().find(|&(scale, _)| bytes as f64 >= scale).unwrap_or((1.0, "bytes"));
-    format!("{} {unit}", short(bytes as f64 / scale))
 }

@@ -8,8 +8,7 @@ mod bench;
 mod check;
 mod compile;
 mod completions;
-mod cost;
-mod difference;
+mod feed;
 mod files;
 mod images;
 mod inputs;
@@ -24,6 +23,8 @@ mod subject;
 mod summary;
 mod targets;
 mod terminal;
+mod text;
+mod timing;
 
 use std::ffi::OsString;
 

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use wootz::{DType, Descriptor, Dimension, RuntimeError, Status, TensorInfo};
 use wootz_graph::{Scalar, Tensor};
 
-use crate::{arguments::Sizes, inputs::quoted};
+use crate::{arguments::Sizes, inputs::quoted, text::type_of};
 
 /// Caps on a guessed size, to try in turn: a model may have a short table of positions, or need equal sizes.
 const SIZE_CAPS: [usize; 3] = [usize::MAX, 16, 1];
@@ -65,7 +65,7 @@ fn chosen_symbols(descriptor: &Descriptor, sizes: &Sizes) -> Result<Vec<Option<u
         let unknown =
             || format!("there is no input {name:?}; the inputs are {}", quoted(inputs.iter().map(|i| &i.name)));
         let input = inputs.iter().find(|input| input.name == *name).with_context(unknown)?;
-        let differs = || format!("input {name:?} is {}, not {shape:?}", crate::inspect::type_of(input, symbols));
+        let differs = || format!("input {name:?} is {}, not {shape:?}", type_of(input, symbols));
         ensure!(input.shape.len() == shape.len(), differs());
         for (dimension, &size) in input.shape.iter().zip(shape) {
             match *dimension {

@@ -1,15 +1,19 @@
 //! Describes a tensor in a few lines, whatever its size.
 
-use wootz_graph::{DType, Scalar, Tensor};
+use wootz_graph::{Scalar, Tensor};
 
-use crate::{labels::Labels, terminal::printable};
+use crate::{
+    labels::Labels,
+    terminal::printable,
+    text::{exact, named_type, short},
+};
 
 const VALUES_SHOWN: usize = 16;
 const ROWS_SHOWN: usize = 8;
 const SCORES_SHOWN: usize = 5;
 
 pub fn summarise(name: &str, tensor: &Tensor, labels: Option<&Labels>) -> String {
-    let mut text = format!("{}: {}{:?}\n", printable(name), tensor.dtype(), tensor.shape());
+    let mut text = printable(&named_type(name, tensor)) + "\n";
     let mut line = |label: &str, body: String| text += &format!("  {label:8} {body}\n");
     if (1..=VALUES_SHOWN).contains(&tensor.len()) {
         line("values", tensor.iter().map(rounded).collect::<Vec<_>>().join(" "));
@@ -70,32 +74,14 @@ fn ranked(tensor: &Tensor, row: usize, width: usize) -> impl Iterator<Item = (us
     scores.into_iter()
 }
 
-pub fn exact(value: Scalar) -> String {
-    match value.dtype() {
-        DType::Bool => (value.bits() != 0).to_string(),
-        DType::F64 => format!("{:?}", value.to_f64()),
-        dtype if dtype.is_float() => format!("{:?}", value.to_f64() as f32),
-        _ => value.to_i128().to_string(),
-    }
-}
-
 fn rounded(value: Scalar) -> String {
     if value.dtype().is_float() { short(value.to_f64()) } else { exact(value) }
-}
-
-/// Four significant digits, or a whole number's up to six.
-pub fn short(value: f64) -> String {
-    let near: f64 = format!("{value:.3e}").parse().expect("Rust reads the floats that it prints");
-    match value.abs() {
-        0.0 | 1e-3..1e3 => near.to_string(),
-        1e3..1e6 => format!("{value:.0}"),
-        _ => format!("{value:.3e}"),
-    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use wootz_graph::DType;
 
     fn summary(dtype: DType, shape: &[usize], values: &[f64]) -> String {
         let values = values.iter().map(|&value| Scalar::from_f64(dtype, value));

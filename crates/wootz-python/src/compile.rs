@@ -66,13 +66,7 @@ pub fn compile(
 /// Compiles the ONNX file `model` as far as `stage`, and returns that as text.
 #[pyfunction]
 pub fn emit(py: Python<'_>, model: PathBuf, stage: &str, options: Options<'_>) -> PyResult<String> {
-    let stage = match stage {
-        "graph" => Stage::Graph,
-        "kernels" => Stage::Kernels,
-        "llvm" => Stage::Llvm,
-        "asm" => Stage::Assembly,
-        _ => return Err(PyValueError::new_err(format!("unknown stage {stage:?}; choose graph, kernels, llvm or asm"))),
-    };
+    let stage = stage.parse::<Stage>().map_err(|error| PyValueError::new_err(error.to_string()))?;
     let options = options.build()?;
     errors::forget_handled();
     py.detach(|| wootz::emit(model, stage, &options)).map_err(errors::from_compiler)

@@ -128,14 +128,11 @@ register_function!("wootz.optimize", |Graph { graph, sources }: Graph| -> Result
 
 register_function!("wootz.emit", |graph: Graph, stage: &str, settings: Settings| -> Result<_> {
     let options = options(settings)?;
-    let stage = match stage {
-        "graph" => return Ok(graph.graph.to_string()),
-        "kernels" => Stage::Kernels,
-        "llvm" => Stage::Llvm,
-        "asm" => Stage::Assembly,
-        _ => return Err(Error::value_error(format!("the stages are graph, kernels, llvm and asm, not {stage:?}"))),
-    };
-    Ok(pipeline::pipeline(graph.graph, &options, Goal::Text(stage), &|_| {})?)
+    Ok(match stage.parse()? {
+        // As it stands, so that a caller can see what `wootz.optimize` did.
+        Stage::Graph => graph.graph.to_string(),
+        stage => pipeline::pipeline(graph.graph, &options, Goal::Text(stage), &|_| {})?,
+    })
 });
 
 register_function!("wootz.compile", |graph: Graph, output: &str, settings: Settings| -> Result<_> {

@@ -10,6 +10,7 @@ use crate::{Error, TensorRef};
 
 /// What the compiler favours where a faster algorithm needs larger weights. It parses from `speed` or `size`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Optimize {
     /// Weights may be stored transformed, at up to four times their size.
     #[default]
@@ -237,6 +238,7 @@ impl Options {
         flags.extend(self.shapes.iter().map(|(name, shape)| format!("--shape {name}={}", sizes(shape))));
         flags.extend(self.constants.iter().map(|(name, _)| format!("--const {name}")));
         flags.extend(self.overridable.iter().map(|name| format!("--overridable {name}")));
+        flags.extend(self.outputs.iter().map(|name| format!("--output {name}")));
         flags.extend((self.optimize != Optimize::default()).then(|| lowercase("optimize", &self.optimize)));
         flags.extend(self.strict_math.then(|| "--strict-math".into()));
         flags.extend(self.weights.map(|stored| lowercase("weights", &stored)));

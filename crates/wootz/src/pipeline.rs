@@ -1,6 +1,9 @@
 //! Every stage of the compiler, in order. The same model and options give the same bytes.
 
-use std::path::{Path, PathBuf};
+use std::{
+    path::{Path, PathBuf},
+    str::FromStr,
+};
 
 use wootz_ffi::{Function, Module};
 use wootz_graph::Graph;
@@ -14,6 +17,8 @@ use crate::{
 };
 
 /// A form that a model takes on its way to a library. The texts are for people, and may change.
+///
+/// It parses from `graph`, `kernels`, `llvm` or `asm`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Stage {
@@ -25,6 +30,20 @@ pub enum Stage {
     Llvm,
     /// The target's assembly.
     Assembly,
+}
+
+impl FromStr for Stage {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self, Error> {
+        match name {
+            "graph" => Ok(Stage::Graph),
+            "kernels" => Ok(Stage::Kernels),
+            "llvm" => Ok(Stage::Llvm),
+            "asm" => Ok(Stage::Assembly),
+            _ => Err(Error::new(format_args!("unknown stage {name:?}; choose graph, kernels, llvm or asm"))),
+        }
+    }
 }
 
 /// Compiles the ONNX file `model` into `output`: a static library if that ends in `.a`, an object if it ends in `.o`,

@@ -20,11 +20,12 @@ use wootz_kernel::{Scheduled, Target};
 
 use crate::{
     arguments::{Call, Sizes},
-    bench::{MEASURE, WARM_UP, percentile, time_runs},
     compile,
+    feed::Feed,
     inputs::{self, Source},
-    made_up, run, subject,
+    run, subject,
     terminal::with_progress,
+    timing::{MEASURE, WARM_UP, percentile, time_runs},
 };
 use limits::Limits;
 use probe::{Recording, Total};
@@ -74,16 +75,16 @@ pub fn profile(Profile { by, json, trace, call }: &Profile) -> Result<String> {
     let options = compile::options(&model, &call.build)?;
     let (subject::Loaded { library, threads, .. }, schedule) = compile_with_probes(&model, &options, call.threads)?;
     let descriptor = library.descriptor();
-    let tensors = match sources.is_empty() {
-        true => made_up::find(descriptor, &Sizes::default(), |tensors| run::outputs(&library, tensors))?.0,
-        false => inputs::bind(&descriptor.inputs, &sources, &call.images)?,
-    };
-    let Measured { totals, runs, run, between_kernels, fastest } = measure(&library, &tensors, schedule.len())?;
+    let run_once = |tensors: &[_]| run::outputs(&library, tensors).map(drop);
+    let (feed, first_run) = Feed::run(&library, (&sources, &call.images), &Sizes::default(), run_once)?;
+    first_run?;
+    let tensors = &feed.tensors;
+    let Measured { totals, runs, run, between_kernels, fastest } = measure(&library, tensors, schedule.len())?;
     let unprobed = (between_kernels > run.mul_f64(NEGLIGIBLE)).then(|| -> Result<_> {
         let plain = subject::compile_and_load(&model, &options, call.threads)?.library;
         let mut runner = plain.runner();
-        time_runs(&mut runner, &tensors, 1, WARM_UP)?;
-        Ok(median(time_runs(&mut runner, &tensors, FEWEST_RUNS, MEASURE / 4)?))
+        time_runs(&mut runner, tensors, 1, WARM_UP)?;
+        Ok(median(time_runs(&mut runner, tensors, FEWEST_RUNS, MEASURE / 4)?))
     });
     let unprobed = unprobed.transpose()?;
     if let Some(destination) = destination {
@@ -91,8 +92,7 @@ pub fn profile(Profile { by, json, trace, call }: &Profile) -> Result<String> {
     }
 
     let report = Report {
-        inputs: descriptor.inputs.iter().map(|input| input.name.as_str()).zip(&tensors).collect(),
-        made_up: sources.is_empty(),
+        feed: &feed,
         target: &descriptor.target,
         threads,
         limits: Limits::measure(&Target::named(&descriptor.target)?, threads)?,

@@ -3,20 +3,19 @@
 use std::{cmp::Reverse, collections::HashMap, num::NonZeroUsize, time::Duration};
 
 use serde_json::{Value, json};
-use wootz_graph::Tensor;
 use wootz_kernel::Scheduled;
 
 use super::{View, limits::Limits, probe::Total};
 use crate::{
-    bench::duration,
-    terminal::{Table, printable},
+    feed::Feed,
+    terminal::printable,
+    text::{duration, milliseconds},
 };
 
 const NODES_SHOWN: usize = 3;
 
 pub struct Report<'a> {
-    pub inputs: Vec<(&'a str, &'a Tensor)>,
-    pub made_up: bool,
+    pub feed: &'a Feed<'a>,
     pub target: &'a str,
     pub threads: NonZeroUsize,
     pub limits: Limits,
@@ -65,8 +64,7 @@ impl Report<'_> {
     }
 
     pub fn json(&self) -> Value {
-        let (sum, milliseconds) = (self.sum(), |time: Duration| time.as_nanos() as f64 / 1e6);
-        let input = |&(name, x): &(&str, &Tensor)| json!({"name": name, "dtype": x.dtype().name(), "shape": x.shape()});
+        let sum = self.sum();
         let kernel = |row: &Row| {
             json!({
                 "symbol": row.first.symbol,
@@ -83,8 +81,8 @@ impl Report<'_> {
             })
         };
         json!({
-            "inputs": self.inputs.iter().map(input).collect::<Vec<_>>(),
-            "made_up": self.made_up,
+            "inputs": self.feed.json(),
+            "made_up": self.feed.made_up.is_some(),
             "target": self.target,
             "threads": self.threads.get(),
             "limits": {"gflops": self.limits.gflops, "gb_per_s": self.limits.gb_per_s},
@@ -97,11 +95,7 @@ impl Report<'_> {
     }
 
     pub fn table(&self) -> String {
-        let (sum, Limits { gflops, gb_per_s }, mut head) = (self.sum(), &self.limits, Table::default());
-        for (name, tensor) in &self.inputs {
-            let origin = if self.made_up { ", made up" } else { "" };
-            head.row("input", format!("{name}: {}{:?}{origin}", tensor.dtype(), tensor.shape()));
-        }
+        let (sum, Limits { gflops, gb_per_s }, mut head) = (self.sum(), &self.limits, self.feed.table());
         head.row("threads", self.threads.to_string());
         head.row("limits", format!("{gflops:.1} GFLOP/s as {}, {gb_per_s:.1} GB/s from memory", self.target));
         let unprobed = self.unprobed.map_or(String::new(), |time| format!("; {} without probes", duration(time)));

@@ -84,6 +84,8 @@ fn an_inner_tensor_becomes_an_output() {
     let desk = Desk::new();
     let report = desk.done("run model.onnx ids.pb gain.pb --output picked");
     assert!(report.starts_with(&format!("{RESULT}picked: f32[1, 2]\n  values   3 1\n")), "{report}");
+    desk.done("compile model.onnx -o model.so --output picked");
+    assert_eq!(desk.json("inspect model.so --json")["options"][0], "--output picked");
     desk.refuses("compile model.onnx -o model.so --output plucked", &["--output plucked"]);
 }
 

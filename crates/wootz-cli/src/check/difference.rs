@@ -5,7 +5,7 @@
 
 use wootz_graph::{Scalar, Tensor};
 
-use crate::summary::exact;
+use crate::text::exact;
 
 /// A magnitude from here on stands for infinity in a mask, and says nothing of the other elements' size.
 pub const MASK: f64 = 1e30;

@@ -2,7 +2,8 @@
 
 use wootz_graph::{Scalar, Tensor};
 
-use crate::summary::short;
+use super::difference::MASK;
+use crate::text::short;
 
 /// How `lowered` differs from `exact`, which is the same output at full precision.
 pub fn describe(lowered: &Tensor, exact: &Tensor) -> String {
@@ -20,7 +21,7 @@ pub fn describe(lowered: &Tensor, exact: &Tensor) -> String {
     for (found, wanted) in pairs().map(|(found, wanted)| (found.to_f64(), wanted.to_f64())) {
         if found.is_finite() && wanted.is_finite() {
             noise += (found - wanted).powi(2);
-            signal += if wanted.abs() < crate::difference::MASK { wanted.powi(2) } else { 0.0 };
+            signal += if wanted.abs() < MASK { wanted.powi(2) } else { 0.0 };
             worst = worst.max((found - wanted).abs());
         } else {
             unbounded += usize::from(found != wanted && !(found.is_nan() && wanted.is_nan()));
