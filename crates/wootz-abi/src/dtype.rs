@@ -8,6 +8,7 @@ use core::fmt;
 /// `u8` of the same value, and a float as its code in the low bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[allow(missing_docs)]
+#[non_exhaustive]
 pub enum DType {
     /// One byte: zero is false, anything else true.
     Bool,

@@ -1,4 +1,6 @@
 //! The C layouts shared by the compiler, compiled libraries and their hosts.
+//!
+//! This crate is internal to wootz. Only what `wootz` and `wootz-runtime` re-export of it is stable.
 
 #![no_std]
 

@@ -1,5 +1,7 @@
 //! The graph IR: tensors with symbolic dimensions, computed by a few primitives.
 //!
+//! This crate is internal to wootz, and may change in any release. Depend on `wootz` instead.
+//!
 //! Front ends make a [`Graph`] with a [`Builder`]; the kernel crate turns it into loops.
 
 mod builder;

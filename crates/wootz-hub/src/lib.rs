@@ -1,5 +1,7 @@
 //! Downloads a model named `hf:OWNER/REPO/FILE`, with its external data, into the cache that `huggingface_hub` uses.
 //!
+//! This crate is internal to wootz, and may change in any release. Depend on `wootz` instead.
+//!
 //! Invariants: nothing is written outside the repository's part of the cache, whatever the name, the model or the
 //! server says; the token goes only to the endpoint's own origin; and the file that is returned is an ONNX model, never
 //! a library, which its caller might run.

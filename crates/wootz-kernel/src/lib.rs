@@ -1,5 +1,7 @@
 //! Turns a graph into loops with explicit vectors, and decides where every tensor lives.
 //!
+//! This crate is internal to wootz, and may change in any release. Depend on `wootz` instead.
+//!
 //! [`plan`] fuses primitives into stages, lays out their buffers and groups them into kernels.
 //! [`emit`] writes each kernel, and the entry function that runs them, in the IR of [`loops`].
 

@@ -1,5 +1,7 @@
 //! Turns loops into a native library: LLVM IR, object files, linked weights and the link itself.
 //!
+//! This crate is internal to wootz, and may change in any release. Depend on `wootz` instead.
+//!
 //! libLLVM is opened at run time, so building this crate needs nothing but Rust. The same input gives the same bytes.
 
 mod codegen;

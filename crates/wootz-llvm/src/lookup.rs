@@ -91,13 +91,10 @@ mod tests {
 
     #[test]
     fn a_shared_name_goes_to_the_plain_weight_and_no_other_name_is_taken() {
-        let weight = |(name, packed): (&str, bool)| WeightInfo {
-            name: name.into(),
-            dtype: DType::F32,
-            shape: vec![],
-            offset: 0,
-            length: 4,
-            packed,
+        let weight = |(name, packed): (&str, bool)| {
+            let mut weight = WeightInfo::new(name, DType::F32, vec![], 0, 4);
+            weight.packed = packed;
+            weight
         };
         let given = [("w", true), ("w", false), ("w#2", true), ("w", false), ("v", true), ("v", true)];
         let names: Vec<_> = distinguish(given.map(weight).into()).into_iter().map(|weight| weight.name).collect();

@@ -55,7 +55,7 @@ impl<'a> ParameterFile<'a> {
     pub fn new(parameters: impl IntoIterator<Item = Parameter<'a>>, form: Form) -> Result<Self, Error> {
         let (mut weights, mut data, mut size) = (Vec::new(), Vec::new(), 0);
         for Parameter { name, dtype, shape, bytes } in parameters {
-            weights.push(WeightInfo { name, dtype, shape, offset: size, length: bytes.len() as u64, packed: false });
+            weights.push(WeightInfo::new(name, dtype, shape, size, bytes.len() as u64));
             let padded = bytes.len().next_multiple_of(ALIGNMENT);
             data.push((bytes, padded - bytes.len()));
             size += padded as u64;
@@ -64,7 +64,8 @@ impl<'a> ParameterFile<'a> {
         data.push((&[], ALIGNMENT));
         size += ALIGNMENT as u64;
 
-        let descriptor = Descriptor { target: link::BASELINE.name.into(), weights, ..Descriptor::default() };
+        let mut descriptor = Descriptor::default();
+        (descriptor.target, descriptor.weights) = (link::BASELINE.name.into(), weights);
         let encoded = descriptor.encode().ok_or_else(|| Error::Link("the tensors' names take 4 GiB or more".into()))?;
         let module = format!(
             "{}@wootz_descriptor = internal constant {}, section \"{DESCRIPTOR_SECTION}\", align 8\n\

@@ -79,25 +79,23 @@ fn describe(program: &Program) -> Descriptor {
         (_, Some(Atom::Symbol(id))) if (id as usize) < signature.given => Dimension::Symbol(id as usize),
         _ => Dimension::Computed(signature.dim_text(dim)),
     };
-    let port = |argument: &Argument| TensorInfo {
-        default: argument.default,
-        optional: argument.is_optional,
-        opaque: argument.is_opaque,
-        aliases: argument.extends.into_iter().collect(),
-        cache_axis: argument.cache_axis,
-        ..TensorInfo::new(&argument.name, argument.ty.dtype, argument.ty.shape.iter().map(dimension).collect())
+    let port = |argument: &Argument| {
+        let shape = argument.ty.shape.iter().map(dimension).collect();
+        let mut info = TensorInfo::new(&argument.name, argument.ty.dtype, shape);
+        (info.default, info.optional, info.opaque) = (argument.default, argument.is_optional, argument.is_opaque);
+        (info.aliases, info.cache_axis) = (argument.extends.into_iter().collect(), argument.cache_axis);
+        info
     };
     let mut inputs: Vec<TensorInfo> = signature.inputs.iter().map(port).collect();
     for position in 1..inputs.len() {
         inputs[position].presence = inputs[position - 1].optional;
     }
-    let weight = |weight: &Weight| WeightInfo {
-        name: weight.name.clone(),
-        dtype: weight.tensor.dtype(),
-        shape: weight.tensor.shape().iter().map(|&size| size as u64).collect(),
-        offset: weight.offset,
-        length: weight.stored_bytes(),
-        packed: weight.is_packed(),
+    let weight = |weight: &Weight| {
+        let shape = weight.tensor.shape().iter().map(|&size| size as u64).collect();
+        let mut info =
+            WeightInfo::new(&weight.name, weight.tensor.dtype(), shape, weight.offset, weight.stored_bytes());
+        info.packed = weight.is_packed();
+        info
     };
     let message = |failure: &Failure| Message {
         kind: match failure.kind {
@@ -106,16 +104,16 @@ fn describe(program: &Program) -> Descriptor {
         },
         pieces: failure.text.clone(),
     };
-    Descriptor {
-        format_version: FORMAT_VERSION,
-        target: program.target.into(),
-        options: program.flags.clone(),
-        strict_math: program.options.strict_math,
-        symbols: signature.symbols[..signature.given].into(),
-        inputs,
-        outputs: signature.outputs.iter().map(port).collect(),
-        weights: lookup::distinguish(program.weights.iter().map(weight).collect()),
-        externals: program.externals.clone(),
-        messages: program.failures.iter().map(message).collect(),
-    }
+    let mut descriptor = Descriptor::default();
+    descriptor.format_version = FORMAT_VERSION;
+    descriptor.target = program.target.into();
+    descriptor.options = program.flags.clone();
+    descriptor.strict_math = program.options.strict_math;
+    descriptor.symbols = signature.symbols[..signature.given].into();
+    descriptor.inputs = inputs;
+    descriptor.outputs = signature.outputs.iter().map(port).collect();
+    descriptor.weights = lookup::distinguish(program.weights.iter().map(weight).collect());
+    descriptor.externals = program.externals.clone();
+    descriptor.messages = program.failures.iter().map(message).collect();
+    descriptor
 }

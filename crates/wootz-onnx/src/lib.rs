@@ -1,5 +1,7 @@
 //! ONNX in, graph out.
 //!
+//! This crate is internal to wootz, and may change in any release. Depend on `wootz` instead.
+//!
 //! Invariant: a model is imported with the meaning that its opset gives it, or refused in its own
 //! names. Only the declared inputs are trusted: every other shape is inferred from them.
 //!

@@ -1,12 +1,11 @@
 //! Loads and runs libraries compiled by wootz. It holds no compiler code.
 //!
 //! ```no_run
-//! use wootz_runtime::{DType, Library, TensorRef};
+//! use wootz_runtime::{Library, TensorRef};
 //!
 //! let library = Library::load("model.so")?;
-//! let pixels = [0.5f32; 64].map(f32::to_ne_bytes);
-//! let outputs = library.run(&[TensorRef { dtype: DType::F32, shape: &[1, 64], bytes: pixels.as_flattened() }])?;
-//! println!("{:?}", outputs[0].shape());
+//! let outputs = library.run(&[TensorRef::new(&[0.5f32; 64], &[1, 64])])?;
+//! println!("{:?}", outputs[0].elements::<f32>());
 //! # Ok::<(), wootz_runtime::Error>(())
 //! ```
 

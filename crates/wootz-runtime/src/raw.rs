@@ -14,6 +14,7 @@ impl Library {
     ///
     /// # Safety
     /// `context` and `arguments` keep the promises that `wootz_model.h` asks for.
+    #[doc(hidden)] // Shared with the Python package; not a stable interface.
     #[inline]
     pub unsafe fn run_raw(&self, mut context: Context, arguments: &mut Arguments) -> Result<(), Error> {
         let mut message = MaybeUninit::<[u8; MESSAGE_BYTES]>::uninit();

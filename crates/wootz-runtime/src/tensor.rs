@@ -1,5 +1,6 @@
 //! Contiguous row-major tensors, borrowed and owned.
 
+use crate::Element;
 use std::fmt;
 use wootz_abi::DType;
 
@@ -12,6 +13,15 @@ pub struct TensorRef<'a> {
     pub shape: &'a [usize],
     /// The elements, row-major. They are read in place, unless they are not aligned to their size.
     pub bytes: &'a [u8],
+}
+
+impl<'a> TensorRef<'a> {
+    /// Borrows row-major `elements`. A run refuses the tensor unless they are as many as `shape` says.
+    pub fn new<T: Element>(elements: &'a [T], shape: &'a [usize]) -> Self {
+        // SAFETY: an `Element` is a plain number, so all of its bytes are initialised.
+        let bytes = unsafe { std::slice::from_raw_parts(elements.as_ptr().cast(), size_of_val(elements)) };
+        Self { dtype: T::DTYPE, shape, bytes }
+    }
 }
 
 /// An output of a run.
@@ -36,6 +46,12 @@ impl Tensor {
     /// The elements, row-major, aligned to 64 bytes.
     pub fn bytes(&self) -> &[u8] {
         self.buffer.bytes()
+    }
+
+    /// The elements, row-major, or `None` if they are not of type `T`.
+    pub fn elements<T: Element>(&self) -> Option<&[T]> {
+        // SAFETY: any bits are a value of an `Element`. The buffer's alignment leaves nothing before the elements.
+        (self.dtype == T::DTYPE).then(|| unsafe { self.bytes().align_to::<T>().1 })
     }
 
     /// Borrows the tensor, to be an input of another run.

@@ -1,5 +1,7 @@
 //! What is linked into every compiled model: argument checks, errors, workspaces and the thread pool.
 //!
+//! This crate is internal to wootz, and may change in any release. Depend on `wootz` instead.
+//!
 //! The build script compiles this crate a second time, with `cfg(wootz_library)`, into `OBJECT`. Cargo's own build
 //! only carries that, and serves lints and unit tests. A third build adds `cfg(wootz_freestanding)`.
 //!

@@ -1,17 +1,18 @@
 //! Compiles an ONNX model into one self-contained native library, and runs such libraries.
 //!
 //! ```
-//! use wootz::{DType, Library, Options, TensorRef};
+//! use wootz::{Library, Options, TensorRef};
 //! # let folder = tempfile::tempdir()?;
 //! # let model = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/digits/model.onnx");
 //! # let output = folder.path().join("digits.so");
 //!
 //! wootz::compile(model, &output, &Options::new().dim("batch", 1))?;
 //!
-//! let pixels = [0f32; 64].map(f32::to_ne_bytes);
-//! let image = TensorRef { dtype: DType::F32, shape: &[1, 1, 8, 8], bytes: pixels.as_flattened() };
+//! let image = TensorRef::new(&[0f32; 64], &[1, 1, 8, 8]);
 //! let outputs = Library::load(&output)?.run(&[image])?;
 //! assert_eq!(outputs[0].shape(), [1, 10]);
+//! assert_eq!(outputs[0].elements::<f32>().map(<[f32]>::len), Some(10));
+//! assert_eq!(outputs[0].elements::<i32>(), None);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!

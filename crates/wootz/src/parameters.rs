@@ -12,12 +12,12 @@ use crate::{DType, Error, TensorRef, output::Destination};
 /// Named tensors, borrowed until they are linked.
 ///
 /// ```
-/// use wootz::{DType, Parameters, TensorRef, Weights};
+/// use wootz::{Parameters, TensorRef, Weights};
 /// # let folder = tempfile::tempdir()?;
 /// # let output = folder.path().join("parameters.so");
 ///
 /// let mut parameters = Parameters::new();
-/// parameters.add("table", TensorRef { dtype: DType::U8, shape: &[3], bytes: &[1, 2, 3] })?;
+/// parameters.add("table", TensorRef::new(&[1u8, 2, 3], &[3]))?;
 /// parameters.link(&output)?;
 ///
 /// assert_eq!(Weights::load(&output)?.get("table").unwrap().tensor.bytes, [1, 2, 3]);

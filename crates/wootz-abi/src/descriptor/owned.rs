@@ -10,6 +10,7 @@ use alloc::{string::String, vec::Vec};
 
 /// A library's signature, weights and options.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Descriptor {
     /// The format version that the library was written in. Encoding always writes [`FORMAT_VERSION`].
     pub format_version: u32,
@@ -30,11 +31,13 @@ pub struct Descriptor {
     /// The names of the functions that the host has to supply.
     pub externals: Vec<String>,
     /// The failures that generated code can report.
+    #[doc(hidden)] // For the support code; not a stable interface.
     pub messages: Vec<Message>,
 }
 
 /// An input or output.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct TensorInfo {
     /// The name in the model.
     pub name: String,
@@ -58,6 +61,7 @@ pub struct TensorInfo {
 
 impl TensorInfo {
     /// A tensor that always has a value of its own.
+    #[doc(hidden)] // For the compiler; not a stable interface.
     pub fn new(name: impl Into<String>, dtype: DType, shape: Vec<Dimension>) -> Self {
         let (name, aliases, cache_axis) = (name.into(), Vec::new(), None);
         Self { name, dtype, shape, default: None, optional: false, presence: false, opaque: false, aliases, cache_axis }
@@ -77,6 +81,7 @@ pub enum Dimension {
 
 /// A constant in the weights section.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct WeightInfo {
     /// The name in the model, with `#2`, `#3` and so on after it where several weights would share it.
     pub name: String,
@@ -92,6 +97,14 @@ pub struct WeightInfo {
     pub packed: bool,
 }
 
+impl WeightInfo {
+    /// A row-major weight.
+    #[doc(hidden)] // For the compiler; not a stable interface.
+    pub fn new(name: impl Into<String>, dtype: DType, shape: Vec<u64>, offset: u64, length: u64) -> Self {
+        Self { name: name.into(), dtype, shape, offset, length, packed: false }
+    }
+}
+
 /// The text of a failure that generated code can report.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Message {
@@ -103,6 +116,7 @@ pub struct Message {
 
 impl Descriptor {
     /// The bytes of the descriptor section, or `None` if they would reach 4 GiB.
+    #[doc(hidden)] // For the compiler; not a stable interface.
     pub fn encode(&self) -> Option<Vec<u8>> {
         let modes = if self.strict_math { STRICT_MATH } else { 0 };
         let body = list(&[
@@ -122,6 +136,7 @@ impl Descriptor {
     }
 
     /// Reads the bytes of a descriptor section.
+    #[doc(hidden)] // For the loaders; not a stable interface.
     pub fn decode(bytes: &[u8]) -> Result<Self, DescriptorError> {
         let DescriptorView(root) = DescriptorView::new(bytes)?;
         let version = Item(&bytes[MAGIC.len()..]).count() as u32;

@@ -32,18 +32,14 @@ impl Model {
     pub fn scale(factors: [f32; 2]) -> Self {
         let rows = [Dimension::Symbol(0), Dimension::Fixed(3)];
         let pieces = ["input \"ids\": index ", " is not below ", ""].map(String::from).into();
-        let descriptor = Descriptor {
-            format_version: FORMAT_VERSION,
-            target: "x86-64".into(),
-            symbols: vec!["n".into()],
-            inputs: vec![info("x", DType::F32, &rows), info("ids", DType::I64, &rows[..1])],
-            outputs: vec![
-                info("y", DType::F32, &rows),
-                info("twice", DType::I64, &[Dimension::Computed("2*n".into())]),
-            ],
-            messages: vec![Message { kind: FailureKind::IndexError, pieces }],
-            ..Descriptor::default()
-        };
+        let mut descriptor = Descriptor::default();
+        descriptor.format_version = FORMAT_VERSION;
+        descriptor.target = "x86-64".into();
+        descriptor.symbols = vec!["n".into()];
+        descriptor.inputs = vec![info("x", DType::F32, &rows), info("ids", DType::I64, &rows[..1])];
+        descriptor.outputs =
+            vec![info("y", DType::F32, &rows), info("twice", DType::I64, &[Dimension::Computed("2*n".into())])];
+        descriptor.messages = vec![Message { kind: FailureKind::IndexError, pieces }];
         let mut model = Self { modules: vec![include_str!("scale.ll").into()], descriptor, weights: Vec::new() };
         model.add_weight(DType::F32, 0, factors.map(f32::to_ne_bytes).concat());
         model
@@ -51,18 +47,16 @@ impl Model {
 
     /// `probe.ll`.
     pub fn probe() -> Self {
-        let descriptor = Descriptor {
-            inputs: vec![info("plan", DType::I64, &[Dimension::Fixed(6)])],
-            outputs: vec![info("report", DType::I64, &[Dimension::Fixed(4)])],
-            ..Descriptor::default()
-        };
+        let mut descriptor = Descriptor::default();
+        descriptor.inputs = vec![info("plan", DType::I64, &[Dimension::Fixed(6)])];
+        descriptor.outputs = vec![info("report", DType::I64, &[Dimension::Fixed(4)])];
         Self { modules: vec![include_str!("probe.ll").into()], descriptor, weights: Vec::new() }
     }
 
     pub fn add_weight(&mut self, dtype: DType, offset: u64, bytes: Vec<u8>) {
         let (name, length) = (format!("w{}", self.weights.len()), bytes.len() as u64);
         let shape = vec![length / dtype.size() as u64];
-        self.descriptor.weights.push(WeightInfo { name, dtype, shape, offset, length, packed: false });
+        self.descriptor.weights.push(WeightInfo::new(name, dtype, shape, offset, length));
         self.weights.push(bytes);
     }
 
