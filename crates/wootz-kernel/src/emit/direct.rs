@@ -5,7 +5,7 @@
 use wootz_graph::index::{flatten, volume};
 use wootz_graph::{DType, Dim, Scalar};
 
-use super::patch::{Lines, Patch, cases};
+use super::patch::{Lines, Patch};
 use super::scope::{Lanes, Scope};
 use super::{Share, Site};
 use crate::loops::{Cache, Cell, Kind, Value};
@@ -119,6 +119,6 @@ fn for_taps<'f>(
     }
     scope.repeat(lines.taps().into(), |tap| {
         let inside = || body(&patch.at_tap(site, tap), &known[whole[0] as usize]);
-        cases(scope.value(tap), &edges, &unrolled, (!whole.is_empty()).then_some(&inside));
+        scope.value(tap).cases_or(&edges, &unrolled, (!whole.is_empty()).then_some(&inside));
     });
 }

@@ -133,7 +133,7 @@ impl<'s, 'f> Lines<'s, 'f> {
                 body(outputs((number * length).into(), count), false, None);
             };
             let has_interior = Dim::fixed(edges.len() as i64) != extent.ceil_div(length);
-            return cases(piece, &edges, &edge, has_interior.then_some(&interior));
+            return piece.cases_or(&edges, &edge, has_interior.then_some(&interior));
         }
         let is_whole = match extent.modulo(length) {
             Dim::ZERO => f.bits(Kind::Bool.times(1), 1),
@@ -301,15 +301,4 @@ impl<'f> Patch<'_, 'f> {
 
 fn summed<'a>(site: &Site<'a>) -> impl Iterator<Item = Axis> + 'a {
     site.stage.extents.iter().zip(site.stage.shape.len()..).map(|(&extent, var)| Axis { var, extent })
-}
-
-/// Runs `case` for the one of `numbers` that `value` equals, or else `otherwise`, without which it must equal one.
-pub fn cases(value: Value, numbers: &[i64], case: &dyn Fn(i64), otherwise: Option<&impl Fn()>) {
-    match (numbers, otherwise) {
-        ([], _) => otherwise.into_iter().for_each(|otherwise| otherwise()),
-        (&[last], None) => case(last),
-        (&[number, ref rest @ ..], _) => {
-            value.builder().if_else(value.equal(number), || case(number), || cases(value, rest, case, otherwise));
-        }
-    }
 }

@@ -201,22 +201,11 @@ impl<'f> Tile<'f> {
             |&count: &i64| total.as_fixed().is_none_or(|total| count == total.min(widest) || count == total % widest);
         let counts: Vec<i64> = (1..=widest).rev().filter(occurs).collect();
         let left = (scope.value(total) - first.over(PANEL as i64)).at_most(widest);
-        branch(left, &counts, &|count| {
+        left.cases(&counts, &|count| {
             let variant = Variant { panels: count, dtype: panels.dtype, preparation, dot };
             scope.tiles.borrow_mut().insert(variant);
             scope.f.call_void(Callee::Generated(variant.name()), &arguments);
         });
-    }
-}
-
-/// Runs `body` for the one of `cases` that `value` equals.
-pub fn branch(value: Value, cases: &[i64], body: &dyn Fn(i64)) {
-    match *cases {
-        [] => {}
-        [only] => body(only),
-        [case, ref rest @ ..] => {
-            value.builder().if_else(value.equal(case), || body(case), || branch(value, rest, body))
-        }
     }
 }
 
@@ -242,7 +231,7 @@ pub fn function(target: &Target, variant: Variant) -> Function {
     };
     let tallest = target.tile_rows as i64;
     let heights: Vec<i64> = (if kept.is_some() { (tallest + 1) / 2 } else { 1 }..=tallest).rev().collect();
-    branch(rows, &heights, &|rows| multiply(&tile, target, rows, variant, kept, addend));
+    rows.cases(&heights, &|rows| multiply(&tile, target, rows, variant, kept, addend));
     f.finish(&variant.name(), false)
 }
 

@@ -16,7 +16,7 @@ use super::dot::{sign, widen_half};
 use super::linear::{Matrix, apply_all, divide_exactly};
 use super::product::{finish_row, panels_of, prefetch_row, zeros};
 use super::scope::{LINE, Scope};
-use super::tile::{Panels, Prefetch, Runs, Tile, branch, strip_width};
+use super::tile::{Panels, Prefetch, Runs, Tile, strip_width};
 use super::words::{for_strip_panels, in_halves};
 use super::{Share, Site};
 use crate::loops::{Cache, Dot, Kind, Value};
@@ -158,7 +158,7 @@ impl<'f> Convolution<'_, 'f> {
             for_slices(scope, words, slice, |[first, count]| {
                 for_strip_panels(scope, site.stage.shape[self.product.column], strip, |panel| {
                     let (from, to) = (filters.skip_panels(panel).skip_terms(first), kept.skip_panels(panel));
-                    branch(line, &lines, &|line| {
+                    line.cases(&lines, &|line| {
                         self.transform_filters(line as usize, [from, to], count, slice * 2, is_signed);
                     });
                 });

@@ -207,6 +207,24 @@ impl Builder {
     }
 }
 
+impl Value<'_> {
+    /// Runs `case` for the one of `numbers` that this equals.
+    pub fn cases(self, numbers: &[i64], case: &dyn Fn(i64)) {
+        self.cases_or(numbers, case, None::<&fn()>);
+    }
+
+    /// The same, or else `otherwise`, without which this must equal one of them.
+    pub fn cases_or(self, numbers: &[i64], case: &dyn Fn(i64), otherwise: Option<&impl Fn()>) {
+        match (numbers, otherwise) {
+            ([], _) => otherwise.into_iter().for_each(|otherwise| otherwise()),
+            (&[last], None) => case(last),
+            (&[number, ref rest @ ..], _) => {
+                self.f.if_else(self.equal(number), || case(number), || self.cases_or(rest, case, otherwise));
+            }
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use expect_test::expect;

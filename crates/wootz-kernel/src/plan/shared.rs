@@ -3,11 +3,11 @@
 //! Templates know nothing of these loops: they are given each stage cut down to one block, as an ordinary stage
 //! in which some symbols are the kernel's own. No result depends on the size of a block.
 
+use wootz_graph::Dim;
 use wootz_graph::index::volume;
-use wootz_graph::{Atom, Dim, Formula, Step};
 
 use super::band::{self, Halo};
-use super::{Buffer, Core, Element, Place, Plan, Stage, rewritten};
+use super::{Buffer, Place, Plan, Stage};
 use crate::Target;
 
 /// The work in a block without products, which then stays in the first-level cache.
@@ -126,22 +126,11 @@ impl SharedLoops {
         }
         let mut at = wootz_graph::index::axes(&part.var_extents());
         vars.iter().zip(starts).for_each(|(&var, start)| at[var] = at[var] + start);
-        let moved = |dim: Dim| {
-            let computed =
-                (at.len() as u32..=dim.vars().last().copied().unwrap_or(0)).map(|id| Atom::Var(id, i64::MAX.into()));
-            dim.substitute(&at.iter().copied().chain(computed.map(Dim::from)).collect::<Vec<_>>())
-        };
-        let move_element = |element: &mut Element| {
-            element.index.iter_mut().for_each(|position| *position = moved(*position));
-            element.guards.iter_mut().for_each(|(position, _)| *position = moved(*position));
+        part.substitute(&at, 0);
+        for element in part.elements_mut() {
             if let Some((axis, start)) = plan[element.buffer].blocked_axis {
                 element.index[axis] = element.index[axis] - start;
             }
-        };
-        part.elements_mut().for_each(move_element);
-        part.value = with_dims(&stage.value, moved);
-        if let Core::Reduce(_, term) = &mut part.core {
-            *term = with_dims(term, moved);
         }
         part
     }
@@ -151,12 +140,4 @@ impl SharedLoops {
 fn inner_shape(stage: &Stage, vars: &[usize]) -> Vec<Dim> {
     let extent = |(var, &extent): (usize, &Dim)| if vars.contains(&var) { Dim::ONE } else { extent };
     stage.shape.iter().enumerate().map(extent).collect()
-}
-
-pub(super) fn with_dims(formula: &Formula, change: impl Fn(Dim) -> Dim) -> Formula {
-    rewritten(
-        formula,
-        Formula::default(),
-        |_, step| if let Step::Dim(dim) = step { Step::Dim(change(dim)) } else { step },
-    )
 }

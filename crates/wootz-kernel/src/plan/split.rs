@@ -5,8 +5,7 @@
 
 use wootz_graph::{Atom, Dim};
 
-use super::shared::with_dims;
-use super::{Core, Element, PANEL, Plan, Stage, typical};
+use super::{Core, PANEL, Plan, Stage, typical};
 
 /// Each split can only reveal simpler divisions, but a bound keeps the number of loops small.
 const MAX_SPLITS: usize = 4;
@@ -45,22 +44,10 @@ fn division(plan: &Plan, stage: &Stage) -> Option<(usize, Dim)> {
 
 fn split(stage: &mut Stage, var: usize, divisor: Dim) {
     let (mut extents, rank) = (stage.var_extents(), stage.shape.len());
-    let count = extents.len();
     extents.splice(var..=var, [extents[var].floor_div(divisor), divisor]);
     let mut at = wootz_graph::index::axes(&extents);
     at.splice(var..=var + 1, [at[var] * divisor + at[var + 1]]);
-    let moved = |dim: Dim| {
-        let computed =
-            (count as u32..=dim.vars().last().copied().unwrap_or(0)).map(|id| Atom::Var(id + 1, i64::MAX.into()));
-        dim.substitute(&at.iter().copied().chain(computed.map(Dim::from)).collect::<Vec<_>>())
-    };
-    for Element { index, guards, .. } in stage.loads.iter_mut().chain([&mut stage.store]) {
-        index.iter_mut().chain(guards.iter_mut().map(|(position, _)| position)).for_each(|dim| *dim = moved(*dim));
-    }
-    stage.value = with_dims(&stage.value, moved);
-    if let Core::Reduce(_, term) = &mut stage.core {
-        *term = with_dims(term, moved);
-    }
+    stage.substitute(&at, 1);
     stage.extents = extents.split_off(rank + usize::from(var < rank));
     stage.shape = extents;
 }
