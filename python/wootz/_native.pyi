@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 from typing_extensions import Buffer, CapsuleType, disjoint_base
 
-from ._compile import Options
+from ._options import Options
 
 _Path: TypeAlias = str | PathLike[str]
 

@@ -2,14 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, SupportsIndex
+from typing import Any, Unpack
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from ._cache import cached
-from ._compile import Compute, Goal, Options, Source, WeightType, build, on_disk
+from ._compile import build
 from ._native import Model, TensorInfo
+from ._options import Keywords, Options
+from ._source import Source, on_disk
 
 _PROVIDER = "CPUExecutionProvider"
 
@@ -52,29 +54,18 @@ class InferenceSession:
         providers: Sequence[str | tuple[str, Mapping[Any, Any]]] | None = None,
         provider_options: Sequence[Mapping[Any, Any]] | None = None,
         *,
-        dims: Mapping[str, SupportsIndex] | None = None,
-        shapes: Mapping[str, Sequence[SupportsIndex]] | None = None,
-        constants: Mapping[str, ArrayLike] | None = None,
-        overridable: Sequence[str] = (),
-        outputs: Sequence[str] = (),
-        target: str = "native",
-        optimize: Goal = "speed",
-        strict_math: bool = False,
-        weights: WeightType | None = None,
-        compute: Compute | None = None,
         threads: int | None = None,
         cache: bool = True,
+        **options: Unpack[Keywords],
     ) -> None:
         names = [provider if isinstance(provider, str) else provider[0] for provider in providers or ()]
         if names and _PROVIDER not in names:
             raise ValueError(f"wootz runs on the CPU, but {_PROVIDER!r} is not among the providers {providers!r}")
         if threads is None:
             threads = getattr(sess_options, "intra_op_num_threads", 0) or None
-        options = Options.of(
-            dims, shapes, constants, overridable, outputs, target, optimize, strict_math, weights, compute
-        )
+        checked = Options.of(options)
         with on_disk(path_or_bytes) as file:
-            self.model = (cached if cache else build)(file, options, threads)
+            self.model = (cached if cache else build)(file, checked, threads)
 
     def run(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: object = None

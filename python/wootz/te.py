@@ -14,8 +14,8 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from . import _native
-from ._compile import Goal
 from ._native import Function, Object
+from ._options import Goal
 
 __all__ = [
     "Expr",
@@ -281,6 +281,8 @@ def emit(
     strict_math: bool = False,
 ) -> str:
     """What `build` makes, as text for people. The stages are those of `wootz.emit`."""
-    graph = _native.get_global_func("wootz.optimize")(_call("lower", _listed(inputs), _listed(outputs)))
+    graph = _call("lower", _listed(inputs), _listed(outputs))
     options = {"target": target, "optimize": optimize, "strict_math": strict_math}
+    if stage == "graph":  # The later stages rewrite it themselves.
+        graph = _native.get_global_func("wootz.optimize")(graph)
     return _native.get_global_func("wootz.emit")(graph, stage, options)

@@ -146,3 +146,33 @@ def test_processes_that_start_together_compile_once(path, cache):
     assert "".join(process.communicate(timeout=120)[0] for process in processes) == "compiled\n"
     assert [process.returncode for process in processes] == [0] * 4
     assert len(entries(cache)) == 1
+
+
+def test_the_least_recently_used_entries_make_room(path, cache, monkeypatch):
+    def use(batch):
+        before = set(entries(cache))
+        session = wootz.InferenceSession(path, dims={"batch": batch})
+        return session, set(entries(cache)) - before
+
+    (_, [first]), (evicted, [second]) = use(1), use(2)
+    (cache / "mine.so").write_bytes(b"not an entry")
+    for time, name in enumerate(["mine.so", first, second]):
+        os.utime(cache / name, (time, time))
+    monkeypatch.setenv("WOOTZ_CACHE_BYTES", str((cache / first).stat().st_size * 5 // 2))
+    use(1)
+    _, [third] = use(3)
+    assert set(os.listdir(cache)) == {first, third, "mine.so"}
+    np.testing.assert_array_equal(evicted.run(["sum"], FEED)[0], 2 * X + 1)
+
+    monkeypatch.setenv("WOOTZ_CACHE_BYTES", "0")
+    _, [fourth] = use(4)
+    assert set(os.listdir(cache)) == {fourth, "mine.so"}
+    monkeypatch.setenv("WOOTZ_CACHE_BYTES", "10 GB")
+    with pytest.raises(ValueError, match="WOOTZ_CACHE_BYTES: expected a whole number"):
+        use(1)
+
+
+def test_a_misspelt_option_is_refused(path):
+    for call in (wootz.InferenceSession, wootz.compile, lambda *model, **more: wootz.emit(*model, "graph", **more)):
+        with pytest.raises(TypeError, match="unexpected keyword 'dim'; the options are dims, shapes"):
+            call(path, dim={"batch": 1})

@@ -7,7 +7,7 @@ use wootz::{Stage, TensorRef};
 
 use crate::{arrays, errors};
 
-/// The fields of `wootz._compile.Options`, which has checked them.
+/// The fields of `wootz._options.Options`, which has checked them.
 #[derive(FromPyObject)]
 pub struct Options<'py> {
     dims: Vec<(String, usize)>,
