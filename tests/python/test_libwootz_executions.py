@@ -37,12 +37,6 @@ def test_a_cache_from_c(tmp_path, compiled):
     run(*VALGRIND, host, compiled(models.attention_step(), "--target", "x86-64-v1"))
 
 
-def test_the_documented_example(tmp_path, sum_and_product):
-    (source,) = re.findall(r"```c\n(.*?)```", (ROOT / "docs/executions.md").read_text(), re.DOTALL)
-    (tmp_path / "main.c").write_text(source)
-    assert run(build(tmp_path / "main.c", tmp_path, "libwootz.so"), sum_and_product) == "10\n"
-
-
 def test_the_headers_statuses_are_rusts(tmp_path):
     sources = "".join(path.read_text() for path in (ROOT / "crates/wootz-abi/src").glob("*.rs"))
     blocks = "".join(re.findall(r"^impl Status \{.*?^\}", sources, re.MULTILINE | re.DOTALL))

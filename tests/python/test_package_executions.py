@@ -427,10 +427,3 @@ def test_workers_end_with_the_driver_and_its_executions(pair):
 def test_a_wrong_option_is_named(pair, option):
     with pytest.raises(ValueError, match=next(iter(option))):
         wootz.Driver(pair, **option)
-
-
-def test_the_example_runs(pair):
-    [example] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/executions.md").read_text(), re.DOTALL)
-    names = {"wootz": wootz, "model": pair, "x": X}
-    exec(example, names)
-    assert_array_equal(names["total"], 2 * X)

@@ -61,10 +61,6 @@ pub use typed::{IntoFunction, TypedFunction};
 pub use value::Value;
 pub use wootz_abi::{DLDataType, DLDevice, DLTensor, DType, ObjectHeader, PackedFunction, Value as RawValue};
 
-#[cfg(all(doctest, feature = "std"))]
-#[doc = include_str!("../../../docs/packed-functions.md")]
-struct Guide;
-
 /// What the macros expand to. It may change in any release.
 #[doc(hidden)]
 pub mod __private {

@@ -1,4 +1,4 @@
-//! Custom ONNX operators, found in the registry. `docs/extending.md` specifies them.
+//! Custom ONNX operators, found in the registry. `docs/custom-operators.md` specifies them.
 //!
 //! Invariant: what an operator returns is lowered and checked as any tensor expression is, so a wrong one is refused.
 

@@ -19,8 +19,6 @@ use tempfile::TempDir;
 use wootz_graph::DType;
 use wootz_onnx::testing::{Model, f32s, i64s, save_tensor};
 
-const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
-
 /// A folder to work in. It starts with `model.onnx`, which computes `y = table[ids] * gain`, and inputs for that.
 struct Desk(TempDir);
 

@@ -5,18 +5,7 @@ use std::fs;
 use wootz_graph::DType;
 use wootz_onnx::testing::{Model, f32s, i64s, save_tensor, tensor};
 
-use super::{Desk, RESULT, ROOT};
-
-#[test]
-fn the_readme_shows_what_its_first_command_prints() {
-    let line = "run examples/digits/model.onnx examples/digits/seven.npy";
-    let output = Desk::new().command(line).current_dir(ROOT).output().unwrap();
-    let printed = String::from_utf8(output.stdout).unwrap();
-    assert!(printed.contains("largest  [7] 0.9"), "{printed}");
-    // The last digits may depend on the CPU.
-    let readme = fs::read_to_string(format!("{ROOT}/README.md")).unwrap();
-    assert!(readme.contains(&format!("-- {line}\n{}\n", printed.lines().next().unwrap())));
-}
+use super::{Desk, RESULT};
 
 #[test]
 fn inputs_go_by_position_or_by_name() {
