@@ -8,7 +8,7 @@
 use wootz_graph::DType;
 
 use super::Site;
-use super::rows::{Column, LOOK_AHEAD};
+use super::rows::{Column, look_ahead};
 use super::scope::{LINE, Scope};
 use super::tile::{Panels, load_floats};
 use crate::codes::{Coding, GROUP, Zeros};
@@ -181,9 +181,11 @@ impl<'f> Rows<'_, 'f> {
                 Zeros::Own(_) => f.cell(codes.header(block(column), column.first)[1].mul_add(total(1), total(0))),
             };
             let sums: Vec<Cell> = columns.iter().map(start).collect();
+            let bytes = coding.block_bytes() as i64;
+            let ahead = look_ahead(scope, number * bytes, codes.blocks() * bytes);
             for column in columns.iter().filter(|column| column.first == 0) {
-                for line in (0..coding.block_bytes() as i64).step_by(LINE as usize) {
-                    block(column).offset(line + LOOK_AHEAD, Kind::I8).prefetch(Cache::L1);
+                for line in (0..bytes).step_by(LINE as usize) {
+                    block(column).offset(ahead, Kind::I8).offset(line, Kind::I8).prefetch(Cache::L1);
                 }
             }
             // With several terms in a step, LLVM would keep their words in registers and spill the sums.

@@ -20,7 +20,7 @@ const MIN_FLOAT_BYTES: u64 = 128 << 10;
 /// Sums that are in progress at once, which hides the latency of adding.
 const VECTORS: i64 = 8;
 /// How far ahead of its reads each stream prefetches, in bytes.
-pub const LOOK_AHEAD: i64 = 1024;
+const LOOK_AHEAD: i64 = 1024;
 
 /// One vector of columns.
 #[derive(Clone, Copy)]
@@ -31,6 +31,17 @@ pub struct Column<'f> {
     pub first: usize,
     /// Where its sums go.
     pub sums: Value<'f>,
+}
+
+/// How far to prefetch beyond byte `offset` of a panel of `panel_bytes`. Past the panel's end, that leads into the panel
+/// that takes its place in the next strip, since its own neighbours are being read along with it.
+pub fn look_ahead<'f>(scope: &Scope<'f>, offset: Value<'f>, panel_bytes: i64) -> Value<'f> {
+    let (near, others) = (LOOK_AHEAD.min(panel_bytes), (scope.target.tile_panels as i64 - 1) * panel_bytes);
+    if others == 0 {
+        scope.f.int(LOOK_AHEAD)
+    } else {
+        offset.less(panel_bytes - near).select(scope.f.int(near), near + others)
+    }
 }
 
 /// The most rows for which `product` should use this template, unless it never should.
@@ -107,10 +118,12 @@ fn multiply_floats<'f>(scope: &Scope<'f>, site: &Site, product: &Product, column
         let sums: Vec<Cell> = columns.iter().map(|_| f.cell(zero)).collect();
         f.for_range(first, (first + piece).at_most(terms), |term| {
             let (x, size) = (row.element(term, Kind::F32), dtype.size() as i64);
+            let offset = term * (PANEL as i64 * size);
+            let ahead = look_ahead(scope, offset, product.panel_bytes(scope.plan).constant_term());
             for (column, sum) in columns.iter().zip(&sums) {
-                let line = column.panel.offset(term * (PANEL as i64 * size), Kind::I8);
+                let line = column.panel.offset(offset, Kind::I8);
                 if column.first == 0 {
-                    line.offset(LOOK_AHEAD, Kind::I8).prefetch(Cache::L1);
+                    line.offset(ahead, Kind::I8).prefetch(Cache::L1);
                 }
                 let weights = load_floats(target, line.offset(column.first as i64 * size, Kind::I8), dtype);
                 sum.set(weights.mul_add(x, sum.get()));
