@@ -15,6 +15,7 @@ mod parameters;
 mod platform;
 mod print;
 mod program;
+mod recent;
 mod relocatable;
 mod toolchain;
 mod versions;

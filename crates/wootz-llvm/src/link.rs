@@ -4,13 +4,13 @@
 //! has it loaded is not disturbed. No path, time or thread order reaches the bytes.
 
 use crate::{
-    Architecture, Container, Cpu, Error, Packaging, codegen,
+    Architecture, Container, Cpu, Error, Packaging,
     elf::{self, DATA_SYMBOLS, WeightLayout},
     freestanding,
     imports::imports,
     lookup,
     platform::{Platform, support_object},
-    relocatable, toolchain,
+    recent, relocatable, toolchain,
     versions::{self, Version},
 };
 use rayon::prelude::*;
@@ -75,19 +75,21 @@ pub(crate) fn link(
     let data = tempfile::tempfile_in(folder).map_err(cannot_write)?;
 
     let huge_bytes = if is_shared && layout.bytes() >= MIN_HUGE_BYTES { layout.bytes() } else { 0 };
-    let (support_code, support_ir, own_module) = match packaging.freestanding {
+    let (support_code, support_ir, common_module, table) = match packaging.freestanding {
         true => {
-            (wootz_support::FREESTANDING_OBJECT, wootz_support::FREESTANDING_LLVM_IR, freestanding::STAND_INS.into())
+            let stand_ins = freestanding::STAND_INS.into();
+            (wootz_support::FREESTANDING_OBJECT, wootz_support::FREESTANDING_LLVM_IR, stand_ins, String::new())
         }
-        false => (wootz_support::OBJECT, wootz_support::LLVM_IR, lookup::module(&descriptor.weights)),
+        false => {
+            let table = lookup::table_module(&descriptor.weights);
+            (wootz_support::OBJECT, wootz_support::LLVM_IR, lookup::code_module(), table)
+        }
     };
-    let own_module = format!(
-        "{own_module}@wootz_weights = external hidden constant i8\n@wootz_huge_bytes = hidden constant i64 {huge_bytes}"
-    );
+    let helpers = [common_module, format!("{table}@wootz_huge_bytes = hidden constant i64 {huge_bytes}")];
     let (mut objects, mut support) = (Ok(Vec::new()), Ok(Default::default()));
     let written = rayon::in_place_scope(|scope| {
         scope.spawn(|_| support = support_object(architecture, support_code, support_ir));
-        scope.spawn(|_| objects = compile_modules(architecture, versions, &own_module, passes, progress));
+        scope.spawn(|_| objects = compile_modules(architecture, versions, &helpers, passes, progress));
         elf::write_data_object(&data, architecture, &encoded, &descriptor.weights, &layout, write_weight)
     });
     let (objects, support) = (objects?, support?);
@@ -226,20 +228,20 @@ const LINKED: &str = "linked";
 fn compile_modules(
     architecture: Architecture,
     versions: &[Version],
-    own_module: &str,
+    [common_module, own_module]: &[String; 2],
     passes: &str,
     progress: &(dyn Fn(&str) + Sync),
 ) -> Result<Vec<Vec<u8>>, Error> {
     // These may be called before any check, so they too are compiled for the baseline CPU.
     let choice = versions::module(versions)?;
-    let helpers =
-        [Platform::of(architecture).helpers, own_module, &choice].map(|ir| (ir, Cpu::baseline(architecture), ""));
+    let helpers = [Platform::of(architecture).helpers, common_module, own_module, &choice];
+    let helpers = helpers.map(|ir| (ir, Cpu::baseline(architecture), ""));
     let modules =
         versions.iter().flat_map(|version| version.modules.iter().map(|ir| (ir.as_str(), version.cpu, passes)));
     let jobs: Vec<_> = modules.chain(helpers).collect();
     let done = AtomicUsize::new(0);
     let compile = |&(ir, cpu, passes)| {
-        let object = codegen::object(ir, cpu, passes);
+        let object = recent::object(ir, cpu, passes);
         progress(&format!("compiling code ({} of {})", done.fetch_add(1, Ordering::Relaxed) + 1, jobs.len()));
         object
     };

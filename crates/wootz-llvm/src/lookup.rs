@@ -15,12 +15,22 @@ pub const EXPORTS: &[&str] = &[
     "__tvm_ffi_weight_name",
 ];
 
+const CODE: &str = include_str!("lookup.ll");
 const ENTRY_BYTES: usize = 7 * size_of::<u64>();
 
 /// The look-up as LLVM IR, for weights with distinct names. The caller defines or declares `@wootz_weights`.
 pub fn module(weights: &[WeightInfo]) -> String {
-    let table = byte_array(&table(weights));
-    format!("{}\n@wootz_weight_table = internal constant {table}, align 8\n", include_str!("lookup.ll"))
+    format!("{CODE}\n@wootz_weight_table = internal constant {}, align 8\n", byte_array(&table(weights)))
+}
+
+/// The half of [`module`] that is the same for all models.
+pub fn code_module() -> String {
+    format!("{CODE}\n@wootz_weight_table = external hidden constant i8\n@wootz_weights = external hidden constant i8\n")
+}
+
+/// The other half.
+pub fn table_module(weights: &[WeightInfo]) -> String {
+    format!("@wootz_weight_table = hidden constant {}, align 8\n", byte_array(&table(weights)))
 }
 
 /// The bytes that `lookup.ll` describes. They hold no addresses, so loading a library does not touch them.

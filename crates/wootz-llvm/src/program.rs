@@ -52,6 +52,8 @@ fn in_groups(functions: &[Function]) -> Vec<&[Function]> {
     let mut size = 0;
     let is_full = |function: &Function| {
         size = if size >= MODULE_SIZE { 0 } else { size } + function.types.len();
+        // Register tiles come first, and each is a module that other models have too.
+        size = if function.name.starts_with("wootz_tile_") { MODULE_SIZE } else { size };
         size >= MODULE_SIZE
     };
     functions.split_inclusive(is_full).collect()
