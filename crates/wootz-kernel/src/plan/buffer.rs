@@ -20,6 +20,8 @@ pub struct Buffer {
     pub place: Place,
     /// Present for the input and the output of a cache.
     pub cached: Option<Cached>,
+    /// The number of the sample that each element belongs to, if that is known.
+    pub(super) sample: Option<Dim>,
     /// The axes that have strides, outermost first.
     pub(super) order: Vec<usize>,
     /// An axis whose stride is rounded up to an odd number of cache lines.
@@ -71,6 +73,7 @@ impl Plan {
             strides: None,
             place,
             cached: None,
+            sample: None,
             order: vec![],
             spaced_axis: None,
             blocked_axis: None,

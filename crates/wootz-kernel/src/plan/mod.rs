@@ -20,6 +20,7 @@ mod memory;
 mod product;
 mod prologue;
 mod rounding;
+mod samples;
 mod shared;
 mod siblings;
 mod small;
@@ -77,6 +78,9 @@ fn make_block(graph: &Graph, target: &Target, options: &Options, is_nested: bool
     }
     decoding::read_narrow_caches(&mut plan);
     rounding::shorten(&mut plan);
+    if !is_nested {
+        samples::trace(&mut plan, graph);
+    }
     layout::lay_out(&mut plan, options);
     if !options.strict_math && !options.small {
         winograd::choose(&mut plan);

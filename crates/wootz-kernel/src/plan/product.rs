@@ -9,8 +9,8 @@ use wootz_graph::{Access, Atom, Binary, DType, Dim, Formula, Reduce, Step};
 
 use super::layout::{lay_out_weight, natural_order};
 use super::{
-    BufferId, Core, Element, Place, Plan, Stage, Unpacked, View, Winograd, Words, direct, read_or_zero, strassen,
-    typical,
+    BufferId, Core, Element, Place, Plan, Stage, Unpacked, View, Winograd, Words, direct, read_or_zero, samples,
+    strassen, typical,
 };
 use crate::weight::Walk;
 use crate::{Options, Weight};
@@ -88,11 +88,13 @@ pub(super) fn choose(plan: &mut Plan, stage: &mut Stage, options: &Options) {
         return;
     };
     let moving = (0..stage.shape.len()).filter(|&var| var != column && stage.shape[var] != Dim::ONE);
-    let (batch, rows) = moving.partition(|&var| rhs.1.index.iter().any(|position| position.has_var(var)));
+    let (batch, rows): (_, Vec<_>) = moving.partition(|&var| rhs.1.index.iter().any(|position| position.has_var(var)));
     let (view, access) = &lhs;
     let [lhs, rhs] = [&lhs, &rhs].map(|(view, access)| view.at(&access.index, access.padded));
     lay_out_weight(plan, &lhs, &(0..stage.var_extents().len()).collect::<Vec<_>>());
     let taps = count_taps(plan, stage, &lhs);
+    // Strassen's algorithm pairs rows along all but the first axis.
+    let may_pair = !options.strict_math && !rows.iter().any(|&var| var != 0 && samples::changes_with(plan, &lhs, var));
     let mut product = Product {
         batch,
         rows,
@@ -109,7 +111,7 @@ pub(super) fn choose(plan: &mut Plan, stage: &mut Stage, options: &Options) {
     if let Some(matrix) = plan.weight(&product.rhs).and_then(Weight::matrix) {
         let shape = [matrix.columns().div_ceil(PANEL), matrix.panel_bytes()].map(|size| Dim::fixed(size as i64));
         (product.lhs, product.taps) = left_operand(plan, stage, view, access);
-        product.may_halve = !options.strict_math && strassen::suits_codes(plan, stage, &product);
+        product.may_halve = may_pair && strassen::suits_codes(plan, stage, &product);
         let panels = plan.add_buffer(DType::U8, &shape, Place::Workspace);
         plan[panels].set_row_major();
         plan[panels].place = std::mem::replace(&mut plan[product.rhs.buffer].place, Place::Workspace);
@@ -131,7 +133,7 @@ pub(super) fn choose(plan: &mut Plan, stage: &mut Stage, options: &Options) {
     let panels = match walk {
         _ if let Some(words) = product.words => words.pack(plan, stage, &product, walk),
         Some(walk) => {
-            product.may_halve = !options.strict_math && strassen::suits(plan, stage, &product, &walk);
+            product.may_halve = may_pair && strassen::suits(plan, stage, &product, &walk);
             pack_weight(plan, stage, &product, walk)
         }
         None => pack_at_run_time(plan, stage, &mut product),
