@@ -37,6 +37,9 @@ pub struct Options {
     pub bf16: bool,
     /// Calls the external function [`PROFILE_HOOK`] just before and just after each kernel.
     pub profile: bool,
+    /// The checking mode: lets the context's allocator move each intermediate tensor and each piece of scratch memory
+    /// between guard pages. Only `wootz-checking` can run such a program.
+    pub fenced: bool,
 }
 
 /// Takes one i64 vector: the kernel's position in [`Program::schedule`], 0 before it or 1 after it, and then the

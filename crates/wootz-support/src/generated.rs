@@ -1,8 +1,8 @@
 //! The interface between generated code and support code. None of it is exported from the library.
 //!
 //! Generated code defines a `cpu::Graph`, and calls the functions here, in `growth.rs` and in `external.rs` with the
-//! `call` that it was given. A function that fails has recorded why. Only `wootz_fail`, `wootz_threads` and
-//! `wootz_sort` may be called from inside a kernel.
+//! `call` that it was given. A function that fails has recorded why. Only `wootz_fail`, `wootz_fence`,
+//! `wootz_threads` and `wootz_sort` may be called from inside a kernel.
 
 use crate::{
     HOSTED,
@@ -75,6 +75,19 @@ extern "C" fn wootz_workspace(call: &Call<'_>, bytes: i64, scratch_bytes: i64) -
     call.has_begun.set(true);
     call.scratch.set((start.wrapping_add(bytes), stride));
     start
+}
+
+/// For the compiler's checking mode alone. The allocator gets `address` in place of an output's index, and returns
+/// where those `bytes` are to be instead. The first `keep` of them move there.
+#[cfg_attr(wootz_library, unsafe(no_mangle))]
+unsafe extern "C" fn wootz_fence(call: &Call<'_>, address: *mut u8, bytes: i64, keep: i64) -> *mut u8 {
+    let Some(allocate) = call.context.allocate else { return address };
+    // SAFETY: the host of a checking library expects this from any thread, and returns room for `bytes`.
+    unsafe {
+        let moved = allocate(call.context.user, address.expose_provenance() as u64, bytes as u64).cast::<u8>();
+        moved.copy_from(address, keep as usize);
+        moved
+    }
 }
 
 pub fn spaced(bytes: usize) -> usize {

@@ -14,7 +14,7 @@ use wootz_graph::{Check, DType, Dim, Graph, Timeline, ValueId};
 use super::integers::Integers;
 use super::program::Parts;
 use super::scope::LINE;
-use super::{Launch, launch};
+use super::{Launch, fence, launch};
 use crate::cache::Cache;
 use crate::loops::{Builder, Callee, Function, Inst, Kind, Value};
 use crate::plan::{BufferId, Core, Kernel, Place, Plan, Stage, assign_slots, keep_greatest};
@@ -28,7 +28,7 @@ pub fn function(graph: &Graph, plan: &Plan, target: &Target, options: &Options, 
     let f = Builder::new(&[Kind::Ptr; 3]);
     let ([call, inputs, given], count) = (f.parameters(), graph.symbols.len());
     let (sizes, gaps) = (graph.symbols.partition_point(|symbol| !symbol.from_data) as i64, 2 * Cache::all(graph).len());
-    let symbols = f.stack(Kind::I64.times(1), count + 1 + gaps);
+    let symbols = fence::room_for_symbols(call, count + 1 + gaps, options);
     (0..sizes).for_each(|number| symbols.set_element(number, given.element(number, Kind::I64)));
     f.for_range(0, gaps as i64, |number| {
         symbols.set_element(number + i64::from(Cache::gaps(graph, 0)[0]), given.element(number + sizes, Kind::I64));
@@ -160,8 +160,19 @@ impl<'f> Entry<'f> {
     }
 
     /// Room for `bytes`, which starts with the first `keep` that the reservation held.
-    pub fn reserve(&self, reservation: Reservation<'f>, bytes: Value<'f>, keep: Value<'f>) -> Value<'f> {
+    fn reserve_slot(&self, reservation: Reservation<'f>, bytes: Value<'f>, keep: Value<'f>) -> Value<'f> {
         self.request("wootz_reserve", &[reservation.0, bytes, keep])
+    }
+
+    /// The same, for a reservation that holds a single tensor.
+    pub fn reserve(&self, reservation: Reservation<'f>, bytes: Value<'f>, keep: Value<'f>) -> Value<'f> {
+        let start = self.reserve_slot(reservation, bytes, keep);
+        if !self.options.fenced {
+            return start;
+        }
+        let moved = fence::moved(self.symbols, start, bytes, keep);
+        self.f.if_then(!moved.equal(start), || reservation.set([moved, bytes]));
+        moved
     }
 }
 
@@ -199,7 +210,7 @@ impl<'f> Run<'_, 'f> {
         let write = |kernel: &Kernel| {
             let stages = &plan.stages[kernel.stages.clone()];
             (!matches!(stages[0].core, Core::Call(..))).then(|| {
-                let mut launch = launch(plan, kernel, entry.target, entry.symbol_count);
+                let mut launch = launch(plan, kernel, entry.target, entry.symbol_count, entry.options.fenced);
                 entry.parts.borrow_mut().add_kernel(&mut launch, stages, self.graph, plan);
                 let iterations = stages.iter().map(|stage| stage.var_extents().into_iter().product());
                 iterations.chain([launch.items]).for_each(|size| _ = self.sizes.value(size));
@@ -274,7 +285,7 @@ impl<'f> Run<'_, 'f> {
             let reservation = *self.slots.entry(slot).or_insert_with(|| Reservation::new(f));
             let start = base.map(|base| base.offset(offsets[number], Kind::I8));
             start.inspect(|&start| reservation.set([start, bytes]));
-            starts.insert(slot, start.unwrap_or_else(|| entry.reserve(reservation, bytes, f.int(0))));
+            starts.insert(slot, start.unwrap_or_else(|| entry.reserve_slot(reservation, bytes, f.int(0))));
         }
         // A large offset must be added at run time: folded into the symbol, it would have to fit 32 bits.
         let weights = f.pure(Inst::Weights, Kind::Ptr.times(1)).opaque();
@@ -285,6 +296,10 @@ impl<'f> Run<'_, 'f> {
                     weights.offset(entry.parts.borrow_mut().data.add_weight(weight) as i64, Kind::I8)
                 }
                 Place::Input(number) => self.inputs[*number],
+                Place::Workspace if entry.options.fenced => {
+                    let bytes = self.sizes.value(plan[id].bytes());
+                    fence::moved(entry.symbols, starts[&self.slot_of[&id]], bytes, f.int(0))
+                }
                 Place::Workspace => starts[&self.slot_of[&id]],
                 Place::Carried => {
                     let reservation = *self.carried.entry(id).or_insert(Reservation::new(f));

@@ -16,6 +16,7 @@ mod division;
 mod dot;
 mod entry;
 mod excess;
+mod fence;
 mod half;
 mod integers;
 mod joined;
@@ -111,15 +112,17 @@ impl<'a> Site<'a> {
 }
 
 /// Writes `kernel`. Symbol number `symbols`, one past the model's own, is the number of threads.
-fn launch(plan: &Plan, kernel: &Kernel, target: &Target, symbols: usize) -> Launch {
+fn launch(plan: &Plan, kernel: &Kernel, target: &Target, symbols: usize, is_fenced: bool) -> Launch {
     let f = Builder::new(&[Kind::Ptr, Kind::I64, Kind::I64, Kind::Ptr, Kind::I64]);
     let [arguments, begin, end, scratch] = f.parameters();
     let (buffers, private): (Vec<_>, Vec<_>) =
         kernel.buffers(plan).into_iter().partition(|&buffer| !matches!(plan[buffer].place, Place::Scratch));
-    let mut scope = Scope::new(plan, target, arguments, symbols, &buffers, scratch);
+    let stages = &plan.stages[kernel.stages.clone()];
+    let returns_status = matches!(stages[0].core, Core::CheckIndex { .. });
+    // The scratch memory of a kernel that returns a status is its caller's report.
+    let mut scope = Scope::new(plan, target, arguments, symbols, &buffers, scratch, is_fenced && !returns_status);
     private.into_iter().for_each(|buffer| scope.place_in_scratch(buffer));
 
-    let stages = &plan.stages[kernel.stages.clone()];
     let items = match &kernel.shared {
         Some(loops) => shared::emit(&scope, stages, loops, [begin, end]),
         None => stage(&scope, &Site::new(&stages[0]), Share::Items(begin, end)),
@@ -127,7 +130,6 @@ fn launch(plan: &Plan, kernel: &Kernel, target: &Target, symbols: usize) -> Laun
     // An empty tensor may have huge axes, which must not be walked.
     let has_work = stages.iter().map(|stage| volume(&stage.shape).min(1)).fold(Dim::ZERO, Dim::max);
     let (scratch_bytes, tiles) = scope.finish();
-    let returns_status = matches!(stages[0].core, Core::CheckIndex { .. });
     let [items, scratch_bytes] = [items * has_work, scratch_bytes].map(|size| size * kernel.is_used);
     Launch { function: f.finish("", returns_status), number: 0, buffers, items, scratch_bytes, tiles }
 }

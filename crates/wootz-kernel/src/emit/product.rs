@@ -27,7 +27,8 @@ const STRASSEN_ROWS: i64 = 80;
 
 /// A run of `count` zeros.
 pub fn zeros<'f>(scope: &Scope<'f>, count: Dim) -> Value<'f> {
-    let (zeros, lanes) = (scope.scratch(count * 4), scope.target.lanes);
+    let lanes = scope.target.lanes;
+    let zeros = scope.scratch(count.ceil_div(lanes as i64) * (4 * lanes as i64));
     let zero = scope.f.bits(Kind::F32.times(lanes), 0);
     scope.f.for_step(0, scope.value(count), lanes as i64, |at| zeros.offset(at, Kind::F32).store(zero));
     zeros

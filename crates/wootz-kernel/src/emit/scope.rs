@@ -8,6 +8,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use wootz_graph::Dim;
 
+use super::fence;
 use super::integers::Integers;
 use super::tile::Variant;
 use crate::Target;
@@ -31,6 +32,7 @@ pub struct Scope<'f> {
     buffers: HashMap<BufferId, Value<'f>>,
     scratch: Value<'f>,
     scratch_bytes: Cell<Dim>,
+    is_fenced: bool,
 }
 
 /// Consecutive values of a loop variable, one in each lane of a vector.
@@ -55,6 +57,7 @@ impl<'f> Scope<'f> {
         symbols: usize,
         buffers: &[BufferId],
         scratch: Value<'f>,
+        is_fenced: bool,
     ) -> Self {
         let integers = Integers::new(arguments.element(0, Kind::Ptr));
         for (cached, number) in buffers.iter().filter_map(|&id| plan[id].cached).zip(1 + buffers.len() as i64..) {
@@ -71,6 +74,7 @@ impl<'f> Scope<'f> {
             buffers: buffers.iter().zip(1..).map(|(&id, number)| (id, arguments.element(number, Kind::Ptr))).collect(),
             scratch,
             scratch_bytes: Cell::new(Dim::ZERO),
+            is_fenced,
         }
     }
 
@@ -90,7 +94,11 @@ impl<'f> Scope<'f> {
             bytes.substitute_symbols(&|id| if id == SharedLoops::COUNT { i64::MAX.into() } else { Dim::symbol(id) });
         // The gap keeps equal-sized blocks from falling into the same cache sets.
         let start = self.scratch_bytes.replace(self.scratch_bytes.get() + (bytes.ceil_div(LINE) + 5) * LINE);
-        self.scratch.offset(self.value(start), Kind::I8)
+        let address = self.scratch.offset(self.value(start), Kind::I8);
+        match self.is_fenced {
+            true => fence::moved(self.arguments.element(0, Kind::Ptr), address, self.value(bytes), self.f.int(0)),
+            false => address,
+        }
     }
 
     /// See [`Integers::bind`].

@@ -5,7 +5,7 @@ use wootz_kernel::Options;
 
 use crate::harness::{Random, Tolerance, check_on, targets};
 
-const STRICT: Options = Options { strict_math: true, small: false, bf16: false, profile: false };
+const STRICT: Options = Options { strict_math: true, small: false, bf16: false, profile: false, fenced: false };
 
 fn edge_values(dtype: DType) -> Vec<Scalar> {
     let floats = [0.0, -0.0, 0.5, -1.5, 2.5, 1e-40, 6e-8, 3e-5, 65519.0, 65520.0, 3e9, -1e19, 3.4e38, 1e300, f64::NAN];

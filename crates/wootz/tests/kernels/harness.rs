@@ -1,7 +1,6 @@
 //! Compiles a graph for every target, runs it, and compares with the interpreter.
 
-use std::num::NonZeroUsize;
-
+use wootz_checking::{Checked, Fence};
 use wootz_graph::{Builder, DType, Dim, Graph, Scalar, Tensor, ValueId, interpret, optimize};
 use wootz_kernel::{Options, Program, Target, lower};
 use wootz_runtime::{Library, TensorRef};
@@ -153,7 +152,7 @@ fn mismatch(actual: &Tensor, expected: &Tensor, tolerance: Tolerance) -> Option<
     ))
 }
 
-/// Checks `graph` on each of `runs`, and that the thread count changes no bit. Returns the kernels' names.
+/// Checks `graph` on each of `runs` in the checking mode, and that the thread count changes no bit. Returns the kernels' names.
 pub fn check_on(
     targets: &[Target],
     graph: &Graph,
@@ -164,13 +163,13 @@ pub fn check_on(
     let expected: Vec<_> = runs.iter().map(|inputs| interpret(graph, inputs).unwrap()).collect();
     let (optimized, mut kernels) = (optimize(graph.clone()).unwrap(), vec![]);
     for target in targets {
-        let program = lower(&optimized, target, options).unwrap();
-        let mut library = load(&program);
+        let program = lower(&optimized, target, &Options { fenced: true, ..options.clone() }).unwrap();
+        let library = Checked::new(&program).unwrap();
         for (inputs, expected) in runs.iter().zip(&expected) {
             let shapes: Vec<_> = inputs.iter().map(Tensor::shape).collect();
-            let [alone, shared] = [1, 3].map(|threads| {
-                library.set_threads(NonZeroUsize::new(threads));
-                run(&library, inputs).unwrap_or_else(|error| panic!("{error}\n{target:?} on {shapes:?}\n{graph}"))
+            let [alone, fenced, planned] = [(1, Some(Fence::After)), (2, Some(Fence::Before)), (3, None)].map(|way| {
+                let outputs = library.run(inputs, way.0, way.1);
+                outputs.unwrap_or_else(|error| panic!("{error}\n{target:?} on {shapes:?}\n{graph}"))
             });
             for ((actual, expected), output) in alone.iter().zip(expected).zip(&graph.outputs) {
                 if let Some(why) = mismatch(actual, expected, tolerance) {
@@ -181,7 +180,8 @@ pub fn check_on(
                     );
                 }
             }
-            assert!(alone == shared, "{graph}\nthreads changed the result: {target:?} on {shapes:?}");
+            let is_same = alone == fenced && alone == planned;
+            assert!(is_same, "{graph}\nthreads or addresses changed the result: {target:?} on {shapes:?}");
         }
         kernels = program.schedule.iter().map(|launch| launch.symbol.split('_').nth(1).unwrap().to_string()).collect();
     }
