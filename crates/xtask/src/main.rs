@@ -6,6 +6,7 @@ mod bench;
 mod emulate;
 mod generate;
 mod package;
+mod random;
 mod serve;
 mod setup;
 mod wheel;
@@ -20,8 +21,8 @@ const USAGE: &str = "\
 Usage: cargo xtask TASK [ARGUMENTS]
 
 Tasks:
-  test [PART [ARGUMENTS]]     Run every test, or one part: rust, memory (valgrind), python (and C), triton, onnx
-                              or emulated (other CPUs under qemu-user, and musl)
+  test [PART [ARGUMENTS]]     Run every test, or one part: rust, memory (valgrind), python (and C), triton, onnx,
+                              random (a few random graphs) or emulated (other CPUs under qemu-user, and musl)
   test large [ARGUMENTS]      Compile a model with 2.7 GB of weights, which no other task does
   test generate [ARGUMENTS]   Generate text with the zoo's smollm2 and with onnxruntime, which no other task does
   test install [ARGUMENTS]    Install the last commit with cargo, with pip and as a wheel, which no other task does
@@ -35,12 +36,13 @@ Tasks:
   lint                        Run rustfmt, clippy, ruff and mypy
   conform [SUITE] [OPTIONS]   Judge a release build on `node` (ONNX's operator tests), `cases`, or both;
                               --update records which cases pass
+  random [SEEDS] [OPTIONS]    Hold a release build against the interpreter and onnxruntime on random graphs
   zoo [MODEL]...              Export real models and inputs for them (installs torch: about 6 GB)
   race [OPTIONS]              Time the zoo's models against onnxruntime and OpenVINO
   emulate [OPTIONS]           Check the zoo's models on AArch64, under qemu-user, against onnxruntime
   report RACE.json...         Put the figures of `race --json` into docs/performance.md, with a chart
 
-`bench`, `conform`, `zoo`, `race`, `emulate` and `report` list their options with --help.
+`bench`, `conform`, `random`, `zoo`, `race`, `emulate` and `report` list their options with --help.
 
 Environment:
   WOOTZ_PYTHON   A Python interpreter that has the packages of tools/requirements already
@@ -63,6 +65,7 @@ fn main() -> ExitCode {
         (Some("bench"), [part, rest @ ..]) if part == "python" => package::bench(rest),
         (Some("bench"), [part, rest @ ..]) if part == "serve" => serve::bench(rest),
         (Some("conform"), rest) => conform("release", rest),
+        (Some("random"), rest) => random::run_seeds(rest),
         (Some("wheel"), rest) => wheel::build(rest),
         (Some("zoo"), rest) => zoo(rest),
         (Some("race"), rest) => race(rest),
@@ -93,7 +96,7 @@ fn test(arguments: &[OsString]) -> Result {
     match split(arguments) {
         (None, _) => {
             prepare_tests()?;
-            ["rust", "memory", "python", "triton", "onnx", "emulated"].iter().try_for_each(|part| test(&[part.into()]))
+            ["rust", "memory", "python", "triton", "onnx", "random", "emulated"].iter().try_for_each(|part| test(&[part.into()]))
         }
         (Some("rust"), rest) => run(cargo().args(["test", "--workspace"]).args(rest)),
         (Some("memory"), rest) => {
@@ -107,6 +110,7 @@ fn test(arguments: &[OsString]) -> Result {
         }
         (Some("triton"), rest) => serve::test_with_tritonclient(rest),
         (Some("onnx"), rest) => conform("debug", rest),
+        (Some("random"), rest) => random::test(rest),
         (Some("emulated"), rest) => emulate::test(rest),
         (Some("large"), rest) => {
             let (wootz, mut python) = (setup::wootz("debug")?, python("test")?);
@@ -115,7 +119,7 @@ fn test(arguments: &[OsString]) -> Result {
         (Some("generate"), rest) => generate::test(rest),
         (Some("install"), rest) => wheel::test_installing(rest),
         (Some(part), _) => Err(format!(
-            "there is no part {part:?}; choose rust, memory, python, triton, onnx, emulated, large, generate or install"
+            "there is no part {part:?}; choose rust, memory, python, triton, onnx, random, emulated, large, generate or install"
         )
         .into()),
     }

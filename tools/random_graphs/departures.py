@@ -1,0 +1,90 @@
+"""Where onnxruntime cannot judge: it departs from ONNX's specification, or that leaves the result open.
+
+A difference from onnxruntime is excused only if a node that the output depends on is given such operands. The
+interpreter judges those outputs all the same.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import onnx
+
+from .case import Tensors, all_nodes, blocks, names_read, needed
+from .data import FLOATS, INTEGERS
+
+
+@dataclass(frozen=True)
+class Use:
+    """A node, with the interpreter's values of its inputs and outputs."""
+
+    node: onnx.NodeProto
+    inputs: list[np.ndarray]
+    outputs: list[np.ndarray]
+
+    def attribute(self, name: str) -> object:
+        return next((onnx.helper.get_attribute_value(it) for it in self.node.attribute if it.name == name), None)
+
+
+def has_nan(use: Use) -> bool:
+    return any(it.dtype in FLOATS and np.isnan(it).any() for it in use.inputs)
+
+
+def is_not_finite(use: Use) -> bool:
+    return any(it.dtype in FLOATS and not np.isfinite(it).all() for it in use.inputs + use.outputs)
+
+
+def is_out_of_range(use: Use) -> bool:
+    if not (use.inputs and use.outputs and use.inputs[0].dtype in FLOATS and use.outputs[0].dtype in INTEGERS):
+        return False
+    return bool((np.trunc(use.inputs[0].astype(float)) != use.outputs[0]).any())
+
+
+def saturates_infinity(use: Use) -> bool:
+    return use.attribute("to") == onnx.TensorProto.FLOAT8E4M3FNUZ and is_not_finite(use)
+
+
+def has_no_finite_maximum(use: Use) -> bool:
+    return any(np.isnan(it).any() for it in use.outputs) or any((it == np.inf).any() for it in use.inputs)
+
+
+def may_overflow(use: Use) -> bool:
+    """Whether a sum of integers, or of their squares, may leave its type or the whole numbers of an f64."""
+    power = 2 if use.node.op_type == "ReduceSumSquare" else 1
+    integers = [it for it in use.inputs[:1] if it.dtype in INTEGERS]
+    return any((np.abs(it.astype(float)) ** power).sum() >= min(np.iinfo(it.dtype).max, 2**53) for it in integers)
+
+
+DEPARTURES: list[tuple[str, Callable[[Use], bool], str]] = [
+    ("Cast", is_out_of_range, "ONNX does not define a float's conversion to an integer that cannot hold it"),
+    ("Cast", saturates_infinity, "it saturates an infinity to a FNUZ type, where ONNX gives NaN before opset 24"),
+    (
+        "ArgMax ArgMin GlobalMaxPool Hardmax MaxPool ReduceMax ReduceMin ScatterElements ScatterND TopK Unique",
+        has_nan,
+        "ONNX does not say where NaN stands in an order",
+    ),
+    ("GlobalMaxPool MaxPool", is_not_finite, "its maximum starts from the lowest finite number"),
+    ("Clip", is_not_finite, "an omitted bound is finite in ONNX's text, and infinite in its reference implementation"),
+    (
+        "LogSoftmax ReduceLogSumExp Softmax",
+        has_no_finite_maximum,
+        "ONNX's formulas disagree if a maximum is not finite",
+    ),
+    ("Einsum ReduceL1 ReduceMean ReduceSum ReduceSumSquare", may_overflow, "it sums integers in f64, and saturates"),
+    ("QuantizeLinear", has_nan, "ONNX gives NaN no code"),
+    ("DynamicQuantizeLinear", is_not_finite, "ONNX gives no scale to a range that is not finite"),
+    ("GridSample Resize", is_not_finite, "ONNX does not say whether a pixel of weight 0 is multiplied"),
+]
+
+
+def departures(graph: onnx.GraphProto, output: str, values: Tensors) -> Iterator[str]:
+    """The reasons not to trust onnxruntime's `output`, given the main graph's `values`."""
+    for outer in needed(graph.node, [output])[0]:
+        # The values inside a block are not known, so its nodes are taken to see those that go in and come out.
+        inner = [node for block in blocks(outer) for node in all_nodes(block)]
+        names = sorted(names_read(outer)) if inner else outer.input
+        inputs, outputs = ([values[name] for name in it if name in values] for it in (names, outer.output))
+        for node in inner or [outer]:
+            for ops, applies, reason in DEPARTURES:
+                if node.op_type in ops.split() and applies(Use(node, inputs, outputs)):
+                    yield reason
