@@ -211,7 +211,7 @@ impl<'f> Run<'_, 'f> {
             let stages = &plan.stages[kernel.stages.clone()];
             (!matches!(stages[0].core, Core::Call(..))).then(|| {
                 let mut launch = launch(plan, kernel, entry.target, entry.symbol_count, entry.options.fenced);
-                entry.parts.borrow_mut().add_kernel(&mut launch, stages, self.graph, plan);
+                entry.parts.borrow_mut().add_kernel(&mut launch, stages, entry.model, plan);
                 let iterations = stages.iter().map(|stage| stage.var_extents().into_iter().product());
                 iterations.chain([launch.items]).for_each(|size| _ = self.sizes.value(size));
                 launch

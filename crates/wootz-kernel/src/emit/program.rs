@@ -18,7 +18,7 @@ pub fn program(graph: &Graph, targets: &Targets, options: &Options) -> Program {
         let (plan, parts) = (plan::make(graph, target, options), Parts { data, ..Parts::default() });
         let (entry, parts) = entry::function(graph, &plan, target, options, parts);
         let tiles = parts.tiles.into_iter().map(|variant| tile::function(target, variant));
-        let functions: Vec<Function> = tiles.chain(parts.kernels).chain([entry]).collect();
+        let functions: Vec<Function> = tiles.chain(parts.kernels).chain(entry.split()).collect();
         // Most models have no use for a CPU's dot products.
         if !versions.iter().any(|slower| slower.target.cpu == target.cpu && slower.functions == functions) {
             versions.push(Version { target: target.clone(), functions });

@@ -6,6 +6,7 @@
 
 mod builder;
 mod print;
+mod split;
 mod value;
 mod verify;
 
@@ -260,14 +261,32 @@ pub struct Function {
 impl Inst {
     /// The registers that the instruction reads.
     pub fn operands(&self) -> Vec<Reg> {
-        match *self {
+        self.clone().operands_mut().into_iter().map(|reg| *reg).collect()
+    }
+
+    fn operands_mut(&mut self) -> Vec<&mut Reg> {
+        match self {
             Inst::Const(_) | Inst::Iota | Inst::Weights | Inst::Address(_) | Inst::Stack(..) => vec![],
             Inst::Splat(a) | Inst::Lanes(a, _) | Inst::Unary(_, a) | Inst::Convert(_, a) => vec![a],
             Inst::WidenF16(a) | Inst::Reinterpret(a) | Inst::Opaque(a) | Inst::InOrder(a) | Inst::Load(a) => vec![a],
             Inst::Binary(_, a, b) | Inst::Shuffle(a, b, _) | Inst::Offset(a, b, _) => vec![a, b],
             Inst::MulAdd(a, b, c) | Inst::Select(a, b, c) | Inst::MaskedLoad(a, b, c) => vec![a, b, c],
             Inst::Dot(_, a, b, c) => vec![a, b, c],
-            Inst::Call(_, ref arguments) => arguments.clone(),
+            Inst::Call(_, arguments) => arguments.iter_mut().collect(),
+        }
+    }
+}
+
+impl Stmt {
+    /// The registers that the statement itself reads, without those of its blocks.
+    fn operands_mut(&mut self) -> Vec<&mut Reg> {
+        match self {
+            Stmt::Let(_, inst) => inst.operands_mut(),
+            Stmt::Store { address, value, mask } => [address, value].into_iter().chain(mask).collect(),
+            Stmt::Prefetch(reg, _) | Stmt::If { test: reg, .. } | Stmt::Return(reg) => vec![reg],
+            Stmt::Call(_, arguments) => arguments.iter_mut().collect(),
+            Stmt::For { start, end, .. } => vec![start, end],
+            Stmt::Break => vec![],
         }
     }
 }

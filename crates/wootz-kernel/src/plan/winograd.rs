@@ -3,7 +3,7 @@
 //! Larger transforms need fewer products but larger weights, so all layers draw on one budget of bytes.
 //! The choice does not depend on the CPU, so that every target has the same weights.
 
-use std::collections::HashSet;
+use std::collections::{BinaryHeap, HashSet};
 
 use wootz_graph::{Dim, Formula};
 
@@ -99,23 +99,42 @@ pub(super) fn choose(plan: &mut Plan) {
     if layers.is_empty() {
         return;
     }
-    let mut chosen: Vec<&Candidate> = layers.iter().map(|(_, all)| &all[0]).collect();
-    let mut left = budget(plan);
-    // Each step makes the change that saves most for each byte that it adds.
-    loop {
-        let changes = layers.iter().enumerate().flat_map(|(at, (_, all))| all.iter().map(move |new| (at, new)));
-        let rated = changes.filter_map(|(at, new)| {
-            let (saved, added) = (chosen[at].cost - new.cost, new.growth - chosen[at].growth);
-            (saved > MIN_SAVING * added.max(0.0) && added <= left).then_some((saved / added.max(1.0), at, new))
-        });
-        let Some((_, at, new)) = rated.max_by(|a, b| a.0.total_cmp(&b.0)) else { break };
-        left -= new.growth - std::mem::replace(&mut chosen[at], new).growth;
-    }
-    for (&(number, _), best) in layers.iter().zip(chosen) {
-        if let Some(winograd) = &best.winograd {
-            transform(plan, number, winograd.clone());
+    let all: Vec<&[Candidate]> = layers.iter().map(|(_, all)| &all[..]).collect();
+    for ((number, all), best) in layers.iter().zip(best_within(budget(plan), &all)) {
+        if let Some(winograd) = &all[best].winograd {
+            transform(plan, *number, winograd.clone());
         }
     }
+}
+
+/// A candidate for each layer, starting from its first. Each step makes the change that saves most for each byte that it adds.
+fn best_within(mut budget: f64, layers: &[&[Candidate]]) -> Vec<usize> {
+    let change = |at: usize, old: usize, new: usize| {
+        let [old, new] = [old, new].map(|number| &layers[at][number]);
+        (old.cost - new.cost, new.growth - old.growth)
+    };
+    // Positive floats are ordered as their bits are.
+    let changes = |at: usize, old: usize| {
+        (0..layers[at].len()).filter_map(move |new| {
+            let (saved, added) = change(at, old, new);
+            (saved > MIN_SAVING * added.max(0.0)).then(|| ((saved / added.max(1.0)).to_bits(), at, new, old))
+        })
+    };
+    let (mut chosen, mut too_large) = (vec![0; layers.len()], Vec::new());
+    let mut open: BinaryHeap<_> = (0..layers.len()).flat_map(|at| changes(at, 0)).collect();
+    while let Some(best @ (_, at, new, old)) = open.pop() {
+        let (_, added) = change(at, old, new);
+        if chosen[at] == old && added > budget {
+            too_large.push(best);
+        } else if chosen[at] == old {
+            (chosen[at], budget) = (new, budget - added);
+            open.extend(changes(at, new));
+            if added < 0.0 {
+                open.extend(too_large.drain(..));
+            }
+        }
+    }
+    chosen
 }
 
 /// The bytes that transforms may add to the weights.

@@ -10,6 +10,7 @@ mod elements;
 mod graphs;
 mod harness;
 mod large_products;
+mod long_models;
 mod patches;
 mod products;
 mod reshapes;
