@@ -5,6 +5,45 @@ use crate::{Dim, Index, Node, Op, Step};
 /// Up to this many elements, a constant costs too little to be worth computing in every run.
 pub(crate) const SMALL: usize = 4096;
 
+/// Up to this many elements, a constant takes no more room than its node. It is folded whatever the allowance.
+const TINY: usize = 64;
+
+/// How many more elements folding may keep, so that no number of small nodes makes a model huge.
+#[derive(Clone, Copy)]
+pub(crate) struct Allowance(usize);
+
+impl Allowance {
+    /// What any model starts with.
+    const SPARE_ELEMENTS: usize = 1 << 21;
+    /// What each element of its own constants adds.
+    const PER_ELEMENT: usize = 4;
+
+    pub(crate) fn earn(&mut self, constant_len: usize) {
+        self.0 = self.0.saturating_add(constant_len.saturating_mul(Allowance::PER_ELEMENT));
+    }
+
+    pub(crate) fn covers(self, len: usize) -> bool {
+        len <= self.0.max(TINY)
+    }
+
+    /// Returns what was taken, which [`Allowance::refund`] gives back.
+    pub(crate) fn spend(&mut self, len: usize) -> usize {
+        let taken = len.min(self.0);
+        self.0 -= taken;
+        taken
+    }
+
+    pub(crate) fn refund(&mut self, taken: usize) {
+        self.0 = self.0.saturating_add(taken);
+    }
+}
+
+impl Default for Allowance {
+    fn default() -> Allowance {
+        Allowance(Allowance::SPARE_ELEMENTS)
+    }
+}
+
 impl Node {
     /// About how many steps it takes to compute the node, if its sizes are fixed.
     /// `operand_len` is the number of elements in its first operand.

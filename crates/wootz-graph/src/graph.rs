@@ -254,7 +254,7 @@ pub struct Graph {
     pub absences: std::collections::BTreeMap<usize, Absence>,
     /// The results, in order.
     pub outputs: Vec<Port>,
-    /// Those in the inputs' shapes come first. A block has a copy of the model's, as far as it needs them.
+    /// Those in the inputs' shapes come first. A block uses the model's, and has none itself.
     pub symbols: Vec<Symbol>,
     /// Tested in order, so the first failure names the cause.
     pub checks: Vec<Check>,
@@ -298,7 +298,7 @@ impl Graph {
 
     /// A dimension in the model's own names.
     pub fn dim_text(&self, dim: Dim) -> String {
-        dim.text(&|id| self.symbols[id as usize].name.clone())
+        dim.text(&|id| self.symbols.get(id as usize).map_or_else(|| format!("?{id}"), |symbol| symbol.name.clone()))
     }
 
     /// A type in the model's own names, such as `f32[batch, 3]`.

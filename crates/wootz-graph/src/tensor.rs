@@ -146,7 +146,7 @@ impl Tensor {
     }
 
     /// The bytes that `shape` needs. Its strides must fit i64 even if it is empty.
-    pub(crate) fn byte_len(dtype: DType, shape: &[usize]) -> Result<usize> {
+    pub fn byte_len(dtype: DType, shape: &[usize]) -> Result<usize> {
         match shape.iter().try_fold(dtype.size(), |size, &dim| size.checked_mul(dim.max(1))) {
             Some(size) if i64::try_from(size).is_ok() => Ok(if shape.contains(&0) { 0 } else { size }),
             _ => Err(Error(format!("a tensor of type {dtype}{shape:?} is too large"))),

@@ -32,11 +32,12 @@ impl Graph {
         let sizes: Vec<Dim> = self.input_types().flat_map(|ty| &ty.shape).copied().collect();
         ensure!(sizes.iter().all(|size| size.is_plain()), "each size of an input must be a constant or one symbol");
         let mut known: HashSet<u32> = sizes.iter().flat_map(|size| size.symbols()).copied().collect();
+        ensure!(known.iter().all(|&id| (id as usize) < self.symbols.len()), "an input has an unknown symbol");
         for (id, symbol) in (0..).zip(&self.symbols) {
             ensure!(known.contains(&id) != symbol.from_data, "no input has the dimension {:?}", symbol.name);
         }
         ensure!(self.symbols.is_sorted_by_key(|symbol| symbol.from_data), "the inputs' symbols must come first");
-        self.verify_timeline(&mut known)
+        self.verify_timeline(&mut known, self.symbols.len())
     }
 
     fn verify_block(&self) -> Verdict {
@@ -63,16 +64,18 @@ impl Graph {
     }
 
     /// Checks that each symbol is bound once, and before it is used. `known` has those that are bound already.
-    fn verify_timeline(&self, known: &mut HashSet<u32>) -> Verdict {
+    fn verify_timeline(&self, known: &mut HashSet<u32>, symbol_count: usize) -> Verdict {
         let are_known =
             |dims: &[Dim], known: &HashSet<u32>| dims.iter().flat_map(|dim| dim.symbols()).all(|id| known.contains(id));
         for (number, node) in self.nodes.iter().enumerate() {
             ensure!(are_known(&node.dims(), known), "%{number} uses a symbol before it has a value");
             for &id in node.op.binds() {
-                ensure!((id as usize) < self.symbols.len() && known.insert(id), "%{number} cannot bind symbol {id}");
+                ensure!((id as usize) < symbol_count && known.insert(id), "%{number} cannot bind symbol {id}");
             }
+            let mut results = (0..).map_while(|number| node.op.result(number));
+            ensure!(results.all(|ty| are_known(&ty.shape, known)), "%{number} gives a size that has no value");
             for block in node.op.blocks() {
-                block.verify_timeline(known)?;
+                block.verify_timeline(known, symbol_count)?;
                 block.nodes.iter().flat_map(|node| node.op.binds()).for_each(|id| _ = known.remove(id));
             }
         }
@@ -183,10 +186,6 @@ impl Graph {
     /// Proofs trust the extent that a variable carries, so it must be the one that the node gives it.
     fn verify_dims<'a>(&self, dims: impl IntoIterator<Item = &'a Dim>, vars: &[Dim]) -> Verdict {
         for dim in dims {
-            ensure!(
-                dim.symbols().iter().all(|&id| (id as usize) < self.symbols.len()),
-                "{dim:?} has an unknown symbol"
-            );
             for atom in dim.moving_atoms() {
                 if let Atom::Var(id, extent) = atom {
                     ensure!(vars.get(id as usize) == Some(&extent), "there is no variable i{id} of extent {extent:?}");

@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use super::{Builder, Facts};
+use crate::fold::Allowance;
 use crate::{Check, Dim, Graph, Node, Op, Port, ValueId};
 
 /// The state of a builder at the start of a block.
@@ -11,6 +12,7 @@ pub(super) struct Mark {
     checks: usize,
     symbols: usize,
     facts: Facts,
+    allowance: Allowance,
     labels: (String, String),
 }
 
@@ -34,7 +36,8 @@ impl Builder {
     pub(super) fn mark(&self) -> Mark {
         let Graph { nodes, checks, symbols, .. } = &self.graph;
         let labels = (self.origin.clone(), self.description.clone());
-        Mark { nodes: nodes.len(), checks: checks.len(), symbols: symbols.len(), facts: self.facts.clone(), labels }
+        let (facts, allowance) = (self.facts.clone(), self.allowance);
+        Mark { nodes: nodes.len(), checks: checks.len(), symbols: symbols.len(), facts, allowance, labels }
     }
 
     /// Gives the builder the origin that it had at `mark`.
@@ -52,12 +55,13 @@ impl Builder {
 
     pub(super) fn discard(&mut self, mark: Mark) {
         self.graph.symbols.truncate(mark.symbols);
+        self.allowance = mark.allowance;
         self.cut(mark, vec![]);
     }
 
     /// Makes a graph of `draft`. Its inputs are its own input nodes, in order, and then the outer values `captured`.
     pub(super) fn outline(&self, draft: Draft, captured: &[ValueId]) -> Graph {
-        let mut block = Graph { symbols: self.graph.symbols.clone(), checks: draft.checks, ..Graph::default() };
+        let mut block = Graph { checks: draft.checks, ..Graph::default() };
         let input = |value: ValueId| Node::input_like(&self.graph[value]);
         let outer: HashMap<_, _> = captured.iter().map(|&value| (value, block.push(input(value)))).collect();
         let mut inner = Vec::new();

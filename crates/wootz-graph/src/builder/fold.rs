@@ -18,14 +18,16 @@ impl Builder {
     pub(super) fn fold(&mut self, node: Node) -> Result<Node> {
         let sources: Vec<&Node> = node.operands.iter().map(|&operand| &self.graph[operand]).collect();
         let is_known = sources.iter().all(|source| matches!(source.op, Op::Constant(_) | Op::Dims(_)));
-        let is_small = node.ty.fixed_len().is_some_and(|len| len <= SMALL);
-        if node.op == Op::Input || node.op.is_call() || !is_known || !is_small {
+        let len = node.ty.fixed_len().unwrap_or(usize::MAX);
+        if node.op == Op::Input || node.op.is_call() || !is_known || len > SMALL || !self.may_fold(len) {
             return Ok(node);
         }
         let work = node.work(sources.first().and_then(|first| first.ty.fixed_len()).unwrap_or(0)).unwrap_or(usize::MAX);
         let tensors: Option<Vec<&Tensor>> = node.operands.iter().map(|&operand| self.as_constant(operand)).collect();
         if let Some(tensors) = tensors.filter(|_| !node.has_symbols() && work <= MAX_NUMERIC_WORK) {
-            return Ok(node.folded(Op::Constant(evaluate(&node, &tensors, &[])?), &sources));
+            let folded = node.folded(Op::Constant(evaluate(&node, &tensors, &[])?), &sources);
+            self.allowance.spend(len);
+            return Ok(folded);
         }
         if work > MAX_SYMBOLIC_WORK {
             return Ok(node);
@@ -34,6 +36,7 @@ impl Builder {
         let Some(elements) = evaluator.elements(&node)? else { return Ok(node) };
         let Some(op) = stored(&node, &elements) else { return Ok(node) };
         let (folded, narrowed) = (node.folded(op, &sources), evaluator.narrowed);
+        self.allowance.spend(len);
         for value in narrowed {
             let what = "a size is too large for the 32-bit integers that the model computes it in";
             self.require_at_least(Dim::fixed(i32::MAX.into()), value, what)?;

@@ -58,7 +58,7 @@ impl Builder {
         self.view(x, &shape, <[Dim]>::to_vec)
     }
 
-    fn symbol_for(&mut self, size: Dim) -> Result<Dim> {
+    pub(super) fn symbol_for(&mut self, size: Dim) -> Result<Dim> {
         if let Some(&symbol) = self.facts.abbreviations.get(&size) {
             return Ok(symbol);
         }

@@ -17,12 +17,16 @@ pub use repeat::Iteration;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
+use crate::fold::Allowance;
 use crate::graph::contraction_type;
 use crate::index::axes;
 use crate::{
     Absence, Access, DType, Dim, Error, Expr, Graph, Node, Op, Port, Reduce, Result, Scalar, Symbol, Tensor, Type,
     ValueId,
 };
+
+/// How many parts of different dynamic lengths one concatenation may join.
+const MAX_PARTS: usize = 16;
 
 /// A graph under construction.
 #[derive(Default)]
@@ -32,6 +36,7 @@ pub struct Builder {
     description: String,
     facts: Facts,
     counters: Vec<Dim>,
+    allowance: Allowance,
     /// The text of the last error that said that sizes fit in no run.
     certain: Option<String>,
 }
@@ -139,6 +144,22 @@ impl Builder {
 
     /// A constant.
     pub fn constant(&mut self, tensor: Tensor) -> ValueId {
+        self.allowance.earn(tensor.len());
+        self.push_constant(tensor)
+    }
+
+    /// Whether there is room for [`Builder::folded`] to take `len` elements.
+    pub fn may_fold(&self, len: usize) -> bool {
+        self.allowance.covers(len)
+    }
+
+    /// A constant that the model does not hold, and that the caller has computed.
+    pub fn folded(&mut self, tensor: Tensor) -> ValueId {
+        self.allowance.spend(tensor.len());
+        self.push_constant(tensor)
+    }
+
+    fn push_constant(&mut self, tensor: Tensor) -> ValueId {
         let ty = Type::of(&tensor);
         self.graph.push(Node { op: Op::Constant(tensor), operands: vec![], ty, origin: self.origin.clone() })
     }
@@ -243,9 +264,13 @@ impl Builder {
             if self.dtype(part) != dtype || self.rank(part) != shape.len() {
                 return Err(self.error(what));
             }
-            for (at, size) in self.shape(part).into_iter().enumerate() {
-                shape[at] = if at == axis { shape[at] + size } else { self.require_equal(shape[at], size, &what)? };
+            for (at, size) in self.shape(part).into_iter().enumerate().filter(|&(at, _)| at != axis) {
+                shape[at] = self.require_equal(shape[at], size, &what)?;
             }
+        }
+        shape[axis] = parts.iter().map(|&part| self.graph[part].ty.shape[axis]).sum();
+        if parts.len() > MAX_PARTS && shape[axis].terms().len() > MAX_PARTS {
+            return self.concat_in_groups(parts, axis, shape[axis].length() > measure::MAX_SIZE_LENGTH);
         }
         let mut operands = Vec::new();
         for &part in parts {
@@ -260,6 +285,20 @@ impl Builder {
             [only] => Ok(only),
             _ => self.push(Op::Concat(axis), operands, dtype, shape),
         }
+    }
+
+    /// Each part's offset is the sum of the lengths before it, so joining many different ones at once makes quadratic code.
+    fn concat_in_groups(&mut self, parts: &[ValueId], axis: usize, abbreviates: bool) -> Result<ValueId> {
+        let mut groups = Vec::new();
+        for group in parts.chunks(MAX_PARTS) {
+            let joined = self.concat(group, axis)?;
+            let mut shape = self.shape(joined);
+            if abbreviates && !shape[axis].is_plain() {
+                shape[axis] = self.symbol_for(shape[axis])?;
+            }
+            groups.push(self.view(joined, &shape, <[Dim]>::to_vec)?);
+        }
+        self.concat(&groups, axis)
     }
 
     /// Turns `indices` in `-extent..extent` into i64 indices in `0..extent`. Any other fails the run,
@@ -301,20 +340,20 @@ impl Builder {
         results.into_iter().enumerate().map(result).collect()
     }
 
-    /// The values that `values` are computed from, themselves included.
-    fn behind(&self, values: &[ValueId]) -> HashSet<ValueId> {
-        let (mut reached, mut pending): (HashSet<_>, _) = (values.iter().copied().collect(), values.to_vec());
+    /// The quoted names of the inputs whose data reaches `value`. There are none if it comes from much of the model,
+    /// since they would say little, and looking for them at every layer would take quadratic time.
+    fn inputs_behind(&self, value: ValueId) -> Vec<String> {
+        const MAX_REACHED: usize = 256;
+        let (mut reached, mut pending) = (BTreeSet::from([value]), vec![value]);
         while let Some(next) = pending.pop() {
             pending.extend(self.graph[next].operands.iter().filter(|&&operand| reached.insert(operand)));
+            if reached.len() > MAX_REACHED {
+                return Vec::new();
+            }
         }
-        reached
-    }
-
-    /// The quoted names of the inputs whose data reaches `value`.
-    fn inputs_behind(&self, value: ValueId) -> Vec<String> {
-        let reached = self.behind(&[value]);
-        let inputs = self.graph.inputs.iter().filter(|input| reached.contains(&input.value));
-        inputs.map(|input| format!("\"{}\"", input.name)).collect()
+        let inputs = &self.graph.inputs;
+        let positions = reached.iter().filter_map(|value| inputs.binary_search_by_key(value, |input| input.value).ok());
+        positions.map(|position| format!("\"{}\"", inputs[position].name)).collect()
     }
 
     /// The end of a refusal, naming the options that would make `values` and `dims` known at compile time.

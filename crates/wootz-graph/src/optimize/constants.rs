@@ -1,7 +1,8 @@
 //! Computes at compile time whatever follows from constants alone.
 //!
 //! Invariant: no result has more elements than both a small limit and the constants that it comes
-//! from, or than the whole model had. A tiny model therefore never becomes a huge one.
+//! from, or than the whole model had, and all results together keep within an allowance. A tiny model therefore never
+//! becomes a huge one.
 
 use super::{Context, Edit};
 use crate::fold::SMALL;
@@ -44,6 +45,7 @@ fn foldable_sources<'a>(context: &'a Context, node: &Node) -> Option<Vec<&'a Nod
     let bytes = |node: &Node| node.ty.fixed_len().unwrap_or(0).saturating_mul(node.ty.dtype.size());
     let widens = len > SMALL && bytes(node) > sources.iter().map(|&source| bytes(&graph[source])).sum();
     let is_affordable = len <= limit
+        && context.allowance.covers(len)
         && (context.may_widen || !widens)
         && operand_lens.iter().all(|&len| len <= source_len.max(SMALL))
         && work <= BASE_WORK + WORK_PER_ELEMENT * source_len;
@@ -51,6 +53,12 @@ fn foldable_sources<'a>(context: &'a Context, node: &Node) -> Option<Vec<&'a Nod
     let is_affine = |position: &Dim| position.vars().iter().all(|&var| position.stride(var as usize).is_some());
     let is_read_in_place = len > SMALL && matches!(&node.op, Op::View(index) if index.iter().all(is_affine));
     (is_affordable && !is_read_in_place).then(|| sources.into_iter().map(|source| &graph[source]).collect())
+}
+
+/// The number of constant elements in `graph` and its blocks.
+pub(super) fn total_len(graph: &Graph) -> usize {
+    let own = |node: &Node| if let Op::Constant(tensor) = &node.op { tensor.len() } else { 0 };
+    graph.nodes.iter().map(|node| own(node) + node.op.blocks().iter().map(total_len).sum::<usize>()).sum()
 }
 
 /// The constant that `value` is, or is a view of.

@@ -7,16 +7,22 @@ use std::collections::HashMap;
 use std::hash::BuildHasher;
 
 use super::{Context, Edit, Rewrite};
+use crate::fold::Allowance;
 use crate::{Error, Graph, Node, Op, Result, ValueId};
 
-pub(super) fn apply(mut graph: Graph, rewrites: &[(&str, Rewrite)], may_widen: bool) -> Result<Graph> {
+pub(super) fn apply(
+    mut graph: Graph,
+    rewrites: &[(&str, Rewrite)],
+    may_widen: bool,
+    allowance: &mut Allowance,
+) -> Result<Graph> {
     let uses = graph.use_counts();
     let is_read_as_weight = super::weights::values_read_as_weights(&graph, &uses);
     let nodes = std::mem::take(&mut graph.nodes);
     let constants = nodes.iter().filter(|node| matches!(node.op, Op::Constant(_)));
     let constant_len = constants.filter_map(|node| node.ty.fixed_len()).sum();
-    let context = Context { graph, constant_len, may_widen, is_read_as_weight: false };
-    let mut driver = Driver { context, holds: Vec::new(), by_hash: HashMap::new() };
+    let context = Context { graph, constant_len, allowance: *allowance, may_widen, is_read_as_weight: false };
+    let mut driver = Driver { context, holds: Vec::new(), by_hash: HashMap::new(), spent: HashMap::new() };
 
     let mut renamed = vec![None; nodes.len()];
     for (number, mut node) in nodes.into_iter().enumerate().filter(|&(number, _)| uses[number] > 0) {
@@ -28,6 +34,7 @@ pub(super) fn apply(mut graph: Graph, rewrites: &[(&str, Rewrite)], may_widen: b
         driver.release(operands);
         renamed[number] = Some(value);
     }
+    *allowance = driver.context.allowance;
     let mut graph = driver.context.graph;
     rename_ports(&mut graph, &renamed);
 
@@ -54,10 +61,13 @@ struct Driver {
     /// For each new value, its uses by ports, by live new nodes and by old nodes yet to be visited.
     holds: Vec<usize>,
     by_hash: HashMap<u64, Vec<ValueId>>,
+    /// What each folded constant has taken of the allowance, for as long as it is live.
+    spent: HashMap<ValueId, usize>,
 }
 
 impl Driver {
     fn rewrite(&mut self, mut node: Node, rewrites: &[(&str, Rewrite)]) -> Result<ValueId> {
+        let was_constant = matches!(node.op, Op::Constant(_));
         'node: loop {
             for (name, rewrite) in rewrites {
                 let Some(edit) = rewrite(&self.context, &node)? else { continue };
@@ -72,9 +82,15 @@ impl Driver {
                 continue 'node;
             }
             for block in node.op.blocks_mut() {
-                *block = apply(std::mem::take(block), rewrites, self.context.may_widen)?;
+                *block = apply(std::mem::take(block), rewrites, self.context.may_widen, &mut self.context.allowance)?;
             }
-            return Ok(self.insert(node));
+            let value = self.insert(node);
+            if let (Op::Constant(tensor), false, 0) =
+                (&self.context.graph[value].op, was_constant, self.holds[value.number()])
+            {
+                self.spent.insert(value, self.context.allowance.spend(tensor.len()));
+            }
+            return Ok(value);
         }
     }
 
@@ -112,6 +128,7 @@ impl Driver {
         while let Some(value) = values.pop() {
             self.holds[value.number()] -= 1;
             if self.holds[value.number()] == 0 {
+                self.context.allowance.refund(self.spent.remove(&value).unwrap_or(0));
                 let dead = &mut self.context.graph.nodes[value.number()];
                 dead.op = Op::Dims(Vec::new());
                 values.append(&mut dead.operands);

@@ -11,6 +11,7 @@ mod formulas;
 mod views;
 mod weights;
 
+use crate::fold::Allowance;
 use crate::{Graph, Node, Result, ValueId};
 
 /// What a rewrite asks the driver to do with a node.
@@ -27,6 +28,8 @@ struct Context {
     graph: Graph,
     /// The number of constant elements that the model came with.
     constant_len: usize,
+    /// What is left for the whole model, its blocks included.
+    allowance: Allowance,
     /// Whether a large constant may be folded into one of a wider type.
     may_widen: bool,
     /// Whether only matrix products and gathers read the node, as their weight or table.
@@ -63,7 +66,9 @@ pub fn optimize_for_size(graph: Graph) -> Result<Graph> {
 
 fn rewrite(graph: Graph, may_widen: bool) -> Result<Graph> {
     graph.verify()?;
-    let graph = driver::apply(graph, REWRITES, may_widen)?;
+    let mut allowance = Allowance::default();
+    allowance.earn(constants::total_len(&graph));
+    let graph = driver::apply(graph, REWRITES, may_widen, &mut allowance)?;
     graph.verify()?;
     Ok(graph)
 }

@@ -74,7 +74,7 @@ impl<'a> Parser<'a> {
     fn open_block(&mut self) -> Parsed<()> {
         let name = |parser: &mut Self| parser.after("%", |parser| parser.tokens.word());
         let inputs = if self.tokens.sees("%") { self.separated(",", name)? } else { vec![] };
-        let block = Graph { symbols: self.graph.symbols.clone(), ..Graph::default() };
+        let block = Graph { symbols: std::mem::take(&mut self.graph.symbols), ..Graph::default() };
         self.outer.push((std::mem::replace(&mut self.graph, block), std::mem::take(&mut self.values), inputs));
         if self.outer.len() > MAX_DEPTH { Err("the nesting is too deep".into()) } else { Ok(()) }
     }
@@ -85,7 +85,7 @@ impl<'a> Parser<'a> {
             (std::mem::replace(&mut self.graph, graph), std::mem::replace(&mut self.values, values));
         let inputs: Option<_> = inputs.iter().map(|name| names.get(name).copied().map(Port::unnamed)).collect();
         block.inputs = inputs.ok_or("an input of the block is not defined")?;
-        self.graph.symbols.clone_from(&block.symbols);
+        self.graph.symbols = std::mem::take(&mut block.symbols);
         let mut places = self.graph.nodes.last_mut().into_iter().flat_map(|node| node.op.blocks_mut());
         *places.find(|place| **place == Graph::default()).ok_or("no node needs a block")? = block;
         Ok(())

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::fmt;
+use std::rc::Rc;
 
 use super::{keyword, numbered};
 use crate::{Check, DType, Dim, Formula, Graph, Index, Node, Op, Scalar, Step, StepId, Tensor, Type, ValueId};
@@ -21,7 +22,7 @@ impl fmt::Display for Graph {
 struct Printer<'a> {
     graph: &'a Graph,
     /// Distinct, and quoted unless they can only be read as symbols.
-    symbols: Vec<String>,
+    symbols: Rc<[String]>,
 }
 
 impl Printer<'_> {

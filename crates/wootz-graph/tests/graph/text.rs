@@ -114,7 +114,7 @@ fn the_verifier_refuses_broken_links_which_still_print() {
         invalid graph: %4 (from ""): its operand %4 does not precede it
         invalid graph: "y" has no value
         invalid graph: an input node is not among the inputs
-        invalid graph: %0 (from ""): s1 has an unknown symbol
+        invalid graph: an input has an unknown symbol
         invalid graph: a message needs a gap per value
         invalid graph: %6 (from ""): there is no variable i0 of extent 2"#]]
     .assert_eq(&damages.map(error).join("\n"));
