@@ -138,7 +138,7 @@ def test_bad_files_are_refused(tmp_path):
     for function in (wootz.compile, wootz.load):
         with pytest.raises(FileNotFoundError):
             function(tmp_path / "absent")
-    with pytest.raises(wootz.Error, match="^the data is not an ONNX model"):
+    with pytest.raises(wootz.Error, match="^the data is cut short"):
         wootz.compile(DIGITS.read_bytes()[:100])
     with pytest.raises(wootz.Error, match="not a library compiled by wootz"):
         wootz.load(DIGITS)

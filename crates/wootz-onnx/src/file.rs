@@ -14,12 +14,14 @@ use prost::Message;
 use wootz_graph::{Error, Result};
 
 use crate::proto::{FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto};
+use crate::{census, foreign};
 
 /// How ONNX's own operators are named in messages. Files may also leave this domain empty.
 pub const STANDARD_DOMAIN: &str = "ai.onnx";
 
 /// A model's file, decoded once for any number of questions.
 pub struct ModelFile {
+    pub(crate) file_bytes: usize,
     pub(crate) producer: String,
     pub(crate) opsets: Vec<OperatorSetIdProto>,
     pub(crate) graph: GraphProto,
@@ -31,12 +33,22 @@ pub struct ModelFile {
 impl ModelFile {
     /// Decodes the ONNX model at `path`. External data is opened only when it is needed.
     pub fn open(path: &Path) -> Result<ModelFile> {
-        let model = decode(path, "model")?;
-        ModelFile::new(model, Folder::of(path))
-            .map_err(|why| Error(format!("{} is not an ONNX model, or is cut short: {why}", path.display())))
+        let (file, name) = (map(path)?, path.display());
+        census::check(&file).map_err(|why| Error(format!("{name}: {why}")))?;
+        let model = ModelProto::decode(file.clone()).map_err(|why| Error(why.to_string()));
+        model.and_then(|model| ModelFile::new(file.len(), model, Folder::of(path))).map_err(|why| {
+            Error(match (foreign::other_format(&file), census::missing_bytes(&file)) {
+                (Some(what), _) => format!("{name} is not an ONNX model: {what}"),
+                (_, Some(missing)) => {
+                    let (has, needs) = (file.len(), missing.saturating_add(file.len() as u64));
+                    format!("{name} is cut short: it has {has} bytes of at least {needs}; copy or download it again")
+                }
+                _ => format!("{name} is not an ONNX model, or is cut short: {why}"),
+            })
+        })
     }
 
-    pub(crate) fn new(model: ModelProto, folder: Folder) -> Result<ModelFile> {
+    pub(crate) fn new(file_bytes: usize, model: ModelProto, folder: Folder) -> Result<ModelFile> {
         let graph = model.graph.ok_or_else(|| Error("it holds no graph".into()))?;
         if model.opset_import.is_empty() {
             return Err(Error("it names no opset".into()));
@@ -49,7 +61,7 @@ impl ModelFile {
             }
         }
         let producer = format!("{} {}", model.producer_name, model.producer_version).trim().into();
-        Ok(ModelFile { producer, opsets: model.opset_import, graph, functions, folder })
+        Ok(ModelFile { file_bytes, producer, opsets: model.opset_import, graph, functions, folder })
     }
 
     /// The files that hold external data, relative to the model's folder, each once.
@@ -94,13 +106,7 @@ pub fn domain(name: &str) -> &str {
     if name.is_empty() { STANDARD_DOMAIN } else { name }
 }
 
-/// Decodes the protobuf file at `path`, which should hold an ONNX `what`.
-pub fn decode<M: Message + Default>(path: &Path, what: &str) -> Result<M> {
-    M::decode(map(path)?)
-        .map_err(|why| Error(format!("{} is not an ONNX {what}, or is cut short: {why}", path.display())))
-}
-
-fn map(path: &Path) -> Result<Bytes> {
+pub fn map(path: &Path) -> Result<Bytes> {
     let open = || {
         // Asked first, because opening a pipe would wait for a writer.
         if !fs::metadata(path)?.is_file() {
@@ -108,8 +114,8 @@ fn map(path: &Path) -> Result<Bytes> {
         }
         // SAFETY: the mapping is read-only, and the crate's documentation forbids changing a file in use.
         let mapping = unsafe { memmap2::Mmap::map(&File::open(path)?) }?;
-        if mapping.starts_with(b"version https://git-lfs") {
-            return Err(io::Error::other("it is a Git LFS pointer; fetch its content with `git lfs pull`"));
+        if foreign::is_lfs_pointer(&mapping) {
+            return Err(io::Error::other(foreign::LFS_POINTER));
         }
         Ok(Bytes::from_owner(mapping))
     };
@@ -142,9 +148,10 @@ impl Folder {
         match offset.checked_add(length) {
             Some(end) if end <= file.len() => Ok(file.slice(offset..end)),
             _ => Err(Error(format!(
-                "{} is too short: it has {} bytes, but {length} are needed from offset {offset}",
+                "{} is too short: it has {} bytes, but {length} are needed from offset {offset}{}",
                 path.display(),
-                file.len()
+                file.len(),
+                foreign::failed_download(file).map_or(String::new(), |cause| format!("; {cause}"))
             ))),
         }
     }

@@ -2,29 +2,17 @@
 
 use std::collections::HashMap;
 
-use wootz_graph::{Builder, DType, Error, Result, Scalar};
+use prost::Message;
+use wootz_graph::{Builder, DType, Result, Scalar};
 
 use crate::file::ModelFile;
+use crate::limits::{Allowance, MAX_NESTING, too_deep};
 use crate::node::Node;
 use crate::ops::{self, Operator};
 use crate::proto::{AttributeProto, FunctionProto, GraphProto, NodeProto};
 use crate::scope::Scope;
 use crate::value::Value;
 use crate::{CustomOperators, ImportOptions, order};
-
-/// How many nested graphs and function calls may enclose a node.
-pub const MAX_NESTING: usize = 32;
-
-/// How many nodes may be built from nested graphs and functions. Each call builds its function anew.
-pub const MAX_EXPANSION: usize = 1_000_000;
-
-pub fn too_deep() -> Error {
-    Error(format!("graphs and function calls may be nested {MAX_NESTING} deep at most"))
-}
-
-pub fn too_large() -> Error {
-    Error(format!("nested graphs and function calls may expand to {MAX_EXPANSION} nodes at most"))
-}
 
 /// What gives a node its meaning.
 pub enum Callee<'a> {
@@ -64,8 +52,10 @@ pub fn call(b: &mut Builder, node: &Node, function: &FunctionProto) -> Result<Ve
     if let Some(name) = arguments.iter().filter(|(_, given)| captures(given)).map(|(name, _)| name).min() {
         return Err(node.error(format!("attribute {name:?} is a graph with captures, which a function cannot take")));
     }
+    let allowance = &node.site().context.allowance;
+    allowance.copy(function.encoded_len())?;
     let mut body = GraphProto { node: function.node.clone(), ..GraphProto::default() };
-    substitute(&mut body.node, &arguments);
+    substitute(&mut body.node, &arguments, allowance)?;
 
     let mut site = node.site().enter(&format!("function {:?}", function.name))?;
     site.function = Some(function);
@@ -81,16 +71,32 @@ pub fn call(b: &mut Builder, node: &Node, function: &FunctionProto) -> Result<Ve
 }
 
 /// Replaces each attribute that refers to an argument by it, or removes it if there is none.
-fn substitute(nodes: &mut [NodeProto], arguments: &HashMap<&str, &AttributeProto>) {
+fn substitute(
+    nodes: &mut [NodeProto],
+    arguments: &HashMap<&str, &AttributeProto>,
+    allowance: &Allowance,
+) -> Result<()> {
     for node in nodes {
-        node.attribute.retain_mut(|attribute| {
-            if attribute.ref_attr_name.is_empty() {
-                attribute.g.iter_mut().for_each(|graph| substitute(&mut graph.node, arguments));
-                return true;
+        node.attribute.retain(|own| own.ref_attr_name.is_empty() || arguments.contains_key(&own.ref_attr_name[..]));
+        for attribute in &mut node.attribute {
+            if !attribute.ref_attr_name.is_empty() {
+                let argument = arguments[&attribute.ref_attr_name[..]];
+                // A graph that is passed on can double at each call, before any of it is built.
+                allowance.build(argument.g.as_ref().map_or(Ok(0), |graph| node_count(graph, 1))?)?;
+                allowance.copy(argument.encoded_len())?;
+                *attribute = AttributeProto { name: std::mem::take(&mut attribute.name), ..argument.clone() };
+            } else if let Some(graph) = &mut attribute.g {
+                substitute(&mut graph.node, arguments, allowance)?;
             }
-            let Some(&argument) = arguments.get(&attribute.ref_attr_name[..]) else { return false };
-            *attribute = AttributeProto { name: std::mem::take(&mut attribute.name), ..argument.clone() };
-            true
-        });
+        }
     }
+    Ok(())
+}
+
+fn node_count(graph: &GraphProto, depth: usize) -> Result<usize> {
+    if depth > MAX_NESTING {
+        return Err(too_deep());
+    }
+    let mut nested = graph.node.iter().flat_map(order::nested);
+    nested.try_fold(graph.node.len(), |count, inner| Ok(count + node_count(inner, depth + 1)?))
 }

@@ -45,7 +45,8 @@ impl ModelFile {
     /// Each unsupported operator comes first, wherever it is nested. Then come the inputs, weights, nodes and
     /// outputs that fail. A node that reads one of those cannot be judged, and is left out.
     pub fn obstacles(&self, options: &ImportOptions) -> Vec<Error> {
-        let (reach, context) = (reach(self, options), Context::new(self, options, true));
+        let reach = reach(self, options);
+        let context = Context::new(self, options, reach.nodes, true);
         let last = reach.limits.and_then(|()| build(&context)).err();
         let mut failures = context.failures.take();
         failures.extend(last);
@@ -59,7 +60,8 @@ impl ModelFile {
     }
 
     fn import_listing(&self, options: &ImportOptions) -> Result<(Graph, Vec<InnerTensor>)> {
-        let (reach, context) = (reach(self, options), Context::new(self, options, false));
+        let reach = reach(self, options);
+        let context = Context::new(self, options, reach.nodes, false);
         if reach.is_blocked {
             return Err(refusal(&reach.unsupported));
         }
@@ -90,6 +92,7 @@ fn build(context: &Context) -> Result<(Graph, Vec<InnerTensor>)> {
     let steps = order::needed(&graph.node, names.iter().copied());
     let steps = order::sorted(&steps)?;
     scope.run(&mut b, &steps, &names)?;
+    context.allowance.check()?;
     for (position, name) in names.into_iter().enumerate().filter(|(_, name)| !refused.contains(name)) {
         let reader =
             if position < graph.output.len() { "the model's outputs".into() } else { format!("--output {name}") };

@@ -9,13 +9,16 @@
 //! while the graph, or a tensor from [`read_tensor`], is alive.
 
 mod carry;
+mod census;
 mod custom;
 mod declared;
 mod file;
+mod foreign;
 mod fork;
 mod function;
 mod import;
 mod inputs;
+mod limits;
 mod node;
 mod ops;
 mod order;
@@ -34,6 +37,7 @@ mod value;
 pub use custom::{Attribute, CustomNode, CustomOperators};
 pub use declared::{Declared, DeclaredDim};
 pub use file::ModelFile;
+pub use foreign::failed_download;
 pub use import::{InnerTensor, import};
 pub use inputs::ImportOptions;
 pub use survey::{Survey, Unsupported, survey, survey_with};

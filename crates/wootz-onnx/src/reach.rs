@@ -8,7 +8,8 @@ use std::collections::HashMap;
 use wootz_graph::{Error, Result};
 
 use crate::file::ModelFile;
-use crate::function::{Callee, MAX_EXPANSION, MAX_NESTING, too_deep, too_large};
+use crate::function::Callee;
+use crate::limits::{MAX_NESTING, MAX_NODES, too_deep, too_large};
 use crate::proto::{FunctionProto, NodeProto};
 use crate::survey::{Unsupported, full_name};
 use crate::{ImportOptions, node, order};
@@ -19,16 +20,19 @@ pub struct Reach {
     pub unsupported: Vec<Unsupported>,
     /// Whether one of them is in the main graph. The others may lie in a branch that is never taken.
     pub is_blocked: bool,
+    /// How many nodes the model expands to.
+    pub nodes: usize,
     /// The refusal of recursion, or of nesting or expansion past the limits.
     pub limits: Result<()>,
 }
 
 pub fn reach(model: &ModelFile, options: &ImportOptions) -> Reach {
-    let found = Reach { unsupported: Vec::new(), is_blocked: false, limits: Ok(()) };
+    let found = Reach { unsupported: Vec::new(), is_blocked: false, nodes: 0, limits: Ok(()) };
     let mut walk = Walk { model, options, sizes: HashMap::new(), found };
     let steps = order::needed(&model.graph.node, options.all_outputs(&model.graph));
     let sizes = steps.iter().map(|step| walk.node(step.node, None, 0));
-    if sizes.fold(0, usize::saturating_add) > MAX_EXPANSION {
+    walk.found.nodes = sizes.fold(steps.len(), usize::saturating_add);
+    if walk.found.nodes > MAX_NODES {
         walk.refuse(too_large());
     }
     walk.found
@@ -91,6 +95,6 @@ impl<'a> Walk<'a> {
             return self.refuse(too_deep());
         }
         let steps = order::needed(nodes, outputs);
-        steps.iter().map(|step| self.node(step.node, within, depth)).fold(nodes.len() + 1, usize::saturating_add)
+        steps.iter().map(|step| self.node(step.node, within, depth)).fold(nodes.len(), usize::saturating_add)
     }
 }

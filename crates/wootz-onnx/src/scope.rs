@@ -3,13 +3,14 @@
 //! Invariant: what a nested graph captures is made before its node is built. A weight is therefore
 //! never first loaded inside a branch or a loop, outside which it would be invalid.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 
 use wootz_graph::{Builder, Error, Result, ValueId};
 
 use crate::file::ModelFile;
-use crate::function::{self, Callee, MAX_EXPANSION, MAX_NESTING};
+use crate::function::{self, Callee};
+use crate::limits::{self, Allowance, MAX_NESTING};
 use crate::node::{self, Node};
 use crate::ops::Codebook;
 use crate::order::{self, Step};
@@ -31,17 +32,20 @@ pub struct Context<'a> {
     /// The failures that say no more than that an operator is unsupported.
     pub unsupported: RefCell<HashSet<String>>,
     pub sparse_allowance: sparse::Allowance,
-    nested_nodes: Cell<usize>,
+    pub allowance: Allowance,
 }
 
 impl<'a> Context<'a> {
-    pub fn new(model: &'a ModelFile, options: &'a ImportOptions, goes_on: bool) -> Context<'a> {
-        let (failures, unsupported, sparse_allowance, nested_nodes) = Default::default();
-        Context { model, options, goes_on, failures, unsupported, sparse_allowance, nested_nodes }
+    /// For a model that expands to `nodes`.
+    pub fn new(model: &'a ModelFile, options: &'a ImportOptions, nodes: usize, goes_on: bool) -> Context<'a> {
+        let (failures, unsupported, sparse_allowance) = Default::default();
+        let allowance = Allowance::new(model.file_bytes, nodes);
+        Context { model, options, goes_on, failures, unsupported, sparse_allowance, allowance }
     }
 
     /// Records `failure` if the import goes on, and otherwise returns it.
     pub fn tolerate(&self, failure: &Error) -> Result<()> {
+        self.allowance.check()?;
         if !self.goes_on {
             return Err(failure.clone());
         }
@@ -71,7 +75,7 @@ impl<'a> Site<'a> {
     /// The site of the graph `what`, which belongs to this node.
     pub fn enter(&self, what: &str) -> Result<Site<'a>> {
         if self.depth == MAX_NESTING {
-            return Err(function::too_deep());
+            return Err(limits::too_deep());
         }
         let description = format!(" in {what} of {}", self.description);
         Ok(Site { depth: self.depth + 1, origin: format!("{}/", self.origin), description, ..*self })
@@ -188,11 +192,8 @@ impl<'a> Scope<'a> {
     /// Builds the nodes of `graph` that `names` need, and returns their values.
     pub fn compute(mut self, b: &mut Builder, graph: &'a GraphProto, names: &[&'a str]) -> Result<Vec<Value>> {
         let steps = order::needed(&graph.node, names.iter().copied());
-        let built = &self.site.context.nested_nodes;
-        built.set(built.get() + graph.node.len() + 1);
-        if built.get() > MAX_EXPANSION {
-            return Err(function::too_large());
-        }
+        // Passing over the nodes that are not needed has taken time too.
+        self.site.context.allowance.build(graph.node.len() - steps.len())?;
         let reader = format!("an output{}", self.site.description);
         self.run(b, &order::sorted(&steps).map_err(|why| Error(format!("{reader}: {why}")))?, names)?;
         let omitted = |name| Error(format!("{reader}: {name:?} is an input that the caller omits"));
@@ -203,6 +204,8 @@ impl<'a> Scope<'a> {
         let (context, proto) = (self.site.context, step.node);
         let (name, opset) = (node::name(proto), context.model.opset(self.site.function, proto));
         let site = self.site.part(name, format!("node {name:?} ({}, opset {opset})", proto.op_type));
+        context.allowance.build(1)?;
+        context.allowance.copy(self.site.origin.len())?;
         let mut read =
             |name: &'a str| if name.is_empty() { Ok(None) } else { self.binding(b, name, &site.description) };
         let inputs: Vec<Binding> = proto.input.iter().map(|name| read(name)).collect();

@@ -4,9 +4,11 @@
 use std::path::Path;
 
 use bytes::Bytes;
+use prost::Message;
 use wootz_graph::{DType, Error, Result, Scalar, Tensor};
 
-use crate::file::{Folder, decode};
+use crate::file::{Folder, map};
+use crate::foreign::failed_download;
 use crate::proto::{DataLocation, TensorProto};
 
 /// The most axes that a tensor may have. Index arithmetic grows faster than the rank.
@@ -69,9 +71,14 @@ pub fn check_rank(rank: usize) -> Result<()> {
 
 /// Reads a file that holds one `TensorProto`, and returns the tensor with its name, which may be empty.
 pub fn read_tensor(path: &Path) -> Result<(String, Tensor)> {
-    let proto: TensorProto = decode(path, "tensor")?;
+    let file = map(path)?;
+    let refusal = |why: &str| match failed_download(&file) {
+        Some(cause) => Error(format!("{} is not an ONNX tensor: {cause}", path.display())),
+        None => Error(format!("{} is not an ONNX tensor, or is cut short: {why}", path.display())),
+    };
+    let proto = TensorProto::decode(file.clone()).map_err(|why| refusal(&why.to_string()))?;
     if proto.data_type == 0 {
-        return Err(Error(format!("{} is not an ONNX tensor: it names no element type", path.display())));
+        return Err(refusal("it names no element type"));
     }
     let tensor = load(&proto, &Folder::of(path)).map_err(|why| Error(format!("{}: {why}", path.display())))?;
     Ok((proto.name, tensor))
@@ -85,7 +92,7 @@ pub fn load(proto: &TensorProto, folder: &Folder) -> Result<Tensor> {
     else {
         return Err(Error(format!("the shape {:?} has a negative size", proto.dims)));
     };
-    let count = shape.iter().fold(1usize, |count, &size| count.saturating_mul(size));
+    let count = Tensor::byte_len(dtype, &shape)? / dtype.size();
     let mut width = dtype.bits();
     let bytes = if proto.data_location() == DataLocation::External {
         let needed = count.saturating_mul(width).div_ceil(8);

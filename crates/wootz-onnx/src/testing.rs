@@ -111,7 +111,8 @@ impl Model {
     }
 
     pub fn open(&self) -> Result<ModelFile> {
-        ModelFile::new(self.to_proto(), Folder::default())
+        let proto = self.to_proto();
+        ModelFile::new(proto.encoded_len(), proto, Folder::default())
     }
 }
 

@@ -6,7 +6,7 @@ mod params;
 
 use std::{fs, io, path::Path};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Error, Result, bail};
 use bytes::Bytes;
 use safetensors::{Dtype, SafeTensors};
 use wootz_graph::{DType, Tensor};
@@ -45,18 +45,20 @@ impl Format {
 
 pub fn read(path: &Path) -> Result<Contents> {
     let failure = || format!("cannot read {}", path.display());
-    let bytes = || contents(path).with_context(failure);
-    let members = match Format::of(path).with_context(failure)? {
-        Format::Npy => return Ok(Contents::One { name: None, tensor: npy::read(bytes()?).with_context(failure)? }),
-        Format::Onnx => {
-            let (name, tensor) = wootz_onnx::read_tensor(path)?;
-            return Ok(Contents::One { name: Some(name), tensor });
-        }
-        Format::Npz => npz::read(&bytes()?),
-        Format::Safetensors => read_safetensors(&bytes()?),
-        Format::Params => params::read(bytes()?),
+    let format = Format::of(path).with_context(failure)?;
+    if format == Format::Onnx {
+        let (name, tensor) = wootz_onnx::read_tensor(path)?;
+        return Ok(Contents::One { name: Some(name), tensor });
+    }
+    let bytes = contents(path).with_context(failure)?;
+    let explain = |error| wootz_onnx::failed_download(&bytes).map_or(error, Error::msg).context(failure());
+    let members = match format {
+        Format::Npz => npz::read(&bytes),
+        Format::Safetensors => read_safetensors(&bytes),
+        Format::Params => params::read(bytes.clone()),
+        _ => return Ok(Contents::One { name: None, tensor: npy::read(bytes.clone()).map_err(explain)? }),
     };
-    let located = members.with_context(failure)?.into_iter().map(|(name, tensor)| {
+    let located = members.map_err(explain)?.into_iter().map(|(name, tensor)| {
         let tensor = tensor.with_context(|| format!("cannot read {name:?} from {}", path.display()));
         (name, tensor)
     });

@@ -44,14 +44,38 @@ fn unreadable_models_and_libraries_are_refused() {
     let desk = Desk::compiled();
     fs::write(desk.path("empty"), "").unwrap();
     fs::write(desk.path("page"), "<!DOCTYPE html>").unwrap();
+    fs::write(desk.path("pointer"), "version https://git-lfs.github.com/spec/v1\n").unwrap();
+    fs::write(desk.path("checkpoint"), "PK\x03\x04\0\0model/data.pkl").unwrap();
+    fs::write(desk.path("weights"), "\x02\0\0\0\0\0\0\0{}").unwrap();
+    fs::write(desk.path("llama"), "GGUF\x03\0\0\0").unwrap();
+    fs::write(desk.path("mobile"), "\x1c\0\0\0TFL3").unwrap();
     fs::create_dir(desk.path("folder")).unwrap();
     for whole in ["model.onnx", "model.so"] {
         let bytes = fs::read(desk.path(whole)).unwrap();
         fs::write(desk.path(&format!("cut-{whole}")), &bytes[..bytes.len() / 2]).unwrap();
     }
-    for subject in ["absent", "empty", "page", "folder", "cut-model.onnx", "cut-model.so"] {
+    let causes = [
+        ("absent", "No such file"),
+        ("empty", "it is empty"),
+        ("page", "an HTML page"),
+        ("pointer", "git lfs pull"),
+        ("checkpoint", "a PyTorch file"),
+        ("weights", "a safetensors file"),
+        ("llama", "a GGUF file"),
+        ("mobile", "a TFLite model"),
+        ("folder", "not a regular file"),
+        ("cut-model.onnx", "is cut short: it has"),
+        ("cut-model.so", "cut-model.so"),
+    ];
+    for (subject, cause) in causes {
         for command in ["compile -o out.so", "run", "bench", "check", "inspect"] {
-            desk.refuses(&format!("{command} {subject}"), &[subject]);
+            desk.refuses(&format!("{command} {subject}"), &[subject, cause]);
+        }
+    }
+    for (content, cause) in &causes[1..4] {
+        for name in ["x.npy", "x.npz", "x.safetensors", "x.pb", "x.params"] {
+            fs::copy(desk.path(content), desk.path(name)).unwrap();
+            desk.refuses(&format!("run model.so {name}"), &[name, cause]);
         }
     }
 }

@@ -7,8 +7,6 @@ use expect_test::expect_file;
 use super::coded::MAX_TERMS;
 use super::{NEWEST_OPSET, Operator, table};
 use crate::file::STANDARD_DOMAIN;
-use crate::function::{MAX_EXPANSION, MAX_NESTING};
-use crate::sparse::{ELEMENTS_PER_VALUE, SPARE_BYTES};
 use crate::tensor::{MAX_RANK, SUPPORTED};
 
 fn rows() -> Vec<&'static Operator> {
@@ -21,7 +19,6 @@ fn page() -> String {
     let mut types = SUPPORTED.map(|(_, dtype)| dtype);
     types.sort();
     let (types, count) = (types.map(|dtype| format!("`{dtype}`")).join(", "), rows().len());
-    let spare = SPARE_BYTES >> 20;
     let mut page = format!(
         "# ONNX operators
 
@@ -49,9 +46,8 @@ image decoding and the `ai.onnx.ml` domain.
 - Nodes may come in any order. Those that no output needs are ignored.
 - An input that has an initializer is a constant, unless `--overridable` names it.
 - External data must lie in or below the model's folder. Symbolic links are followed.
-- Sparse tensors are made dense. Beyond {ELEMENTS_PER_VALUE} elements for each stored value, they may fill {spare} MiB in all.
-- A model's own functions are expanded where they are called. Calls and nested graphs may be {MAX_NESTING} deep, and may
-  expand to {MAX_EXPANSION} nodes.
+- Sparse tensors are made dense, and a model's own functions are expanded where they are called, both within
+  [limits](limits.md).
 
 ## Control flow and sequences
 

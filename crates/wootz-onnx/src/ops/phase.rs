@@ -40,11 +40,12 @@ pub fn table(
     element: impl FnOnce(&[Dim], DType) -> Expr,
 ) -> Result<ValueId> {
     let is_small = |size: &Dim| size.as_fixed().is_some_and(|size| size <= MAX_STORED_ELEMENTS);
-    if !(shape.iter().all(is_small) && is_small(&volume(shape)) && period.as_fixed().is_some()) {
+    let is_fixed = shape.iter().all(is_small) && is_small(&volume(shape)) && period.as_fixed().is_some();
+    if !(is_fixed && b.may_fold(volume(shape).constant_term() as usize)) {
         return b.indexed(shape, |at| element(at, dtype));
     }
     let mut alone = Builder::default();
     let values = alone.indexed(shape, |at| element(at, DType::F64).cast(dtype))?;
     alone.output("table", values);
-    Ok(b.constant(interpret(&alone.finish(), &[])?.remove(0)))
+    Ok(b.folded(interpret(&alone.finish(), &[])?.remove(0)))
 }

@@ -168,15 +168,48 @@ fn files_that_are_no_models_are_named() {
     let folder = tempdir().unwrap();
     let whole = holding([tensor_proto("w", &counting(&[64]))]).to_bytes();
     let mut refusals = vec![outcome(folder.path())];
-    for content in [&b""[..], b"version https://git-lfs.github.com/spec/v1\n", &whole[..whole.len() / 2]] {
+    let contents = [
+        &b""[..],
+        &whole[..whole.len() / 2],
+        &whole[..2],
+        b"Entry not found",
+        b"version https://git-lfs.github.com/spec/v1\n",
+        b"\n\n\n<!DOCTYPE html>\n<html lang=\"en\">",
+        b"PK\x03\x04\0\0\x08\x08\0\0model/data.pkl",
+        b"PK\x03\x04\x14\0\0\0\x08\0model.onnx",
+        b"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19",
+        // The length of this header starts as a pickle does.
+        b"\x80\x02\0\0\0\0\0\0{\"__metadata__\":",
+        b"GGUF\x03\0\0\0",
+        b"\x1c\0\0\0TFL3\x14\0\x20\0",
+    ];
+    for content in contents {
         fs::write(folder.path().join("model.onnx"), content).unwrap();
         refusals.push(outcome(folder.path()));
     }
     expect![[r#"
         cannot read DIR/model.onnx: No such file or directory (os error 2)
+        DIR/model.onnx is not an ONNX model: it is empty
+        DIR/model.onnx is cut short: it has 151 bytes of at least 299; copy or download it again
         DIR/model.onnx is not an ONNX model, or is cut short: it holds no graph
+        DIR/model.onnx is not an ONNX model, or is cut short: failed to decode Protobuf message: ModelProto.opset_import: invalid wire type: ThirtyTwoBit (expected LengthDelimited)
         cannot read DIR/model.onnx: it is a Git LFS pointer; fetch its content with `git lfs pull`
-        DIR/model.onnx is not an ONNX model, or is cut short: failed to decode Protobuf message: ModelProto.graph: buffer underflow"#]].assert_eq(&refusals.join("\n"));
+        DIR/model.onnx is not an ONNX model: it is an HTML page; download the file itself, by the page's "raw" or "download" link
+        DIR/model.onnx is not an ONNX model: it is a PyTorch file; export its model with torch.onnx.export
+        DIR/model.onnx is not an ONNX model: it is a zip archive; if a model is inside, unpack it
+        DIR/model.onnx is not an ONNX model: it is a pickle, as older PyTorch files are; export its model with torch.onnx.export
+        DIR/model.onnx is not an ONNX model: it is a safetensors file, which holds weights and no graph; export their model with torch.onnx.export
+        DIR/model.onnx is not an ONNX model: it is a GGUF file, for llama.cpp; export the original model to ONNX, or download such an export
+        DIR/model.onnx is not an ONNX model: it is a TFLite model; convert it to ONNX, with tf2onnx for example"#]].assert_eq(&refusals.join("\n"));
+}
+
+#[test]
+fn a_model_that_starts_as_another_format_does_is_still_a_model() {
+    let folder = tempdir().unwrap();
+    let producer = b"\x08\x09\x12\x04TFL3";
+    let model = holding([tensor_proto("w", &list(&[7]))]).to_bytes();
+    fs::write(folder.path().join("model.onnx"), [producer, &model[..]].concat()).unwrap();
+    assert_eq!(outcome(folder.path()), "i64[1] 7");
 }
 
 #[test]
@@ -271,7 +304,7 @@ fn tensor_files_keep_their_name_and_data() {
     save_tensor(&path, "ids", &list(&[i64::MIN, 7]));
     assert_eq!(read_tensor(&path).unwrap(), ("ids".into(), list(&[i64::MIN, 7])));
     fs::write(&path, "").unwrap();
-    assert!(read_tensor(&path).unwrap_err().0.ends_with("input.pb is not an ONNX tensor: it names no element type"));
+    assert!(read_tensor(&path).unwrap_err().0.ends_with("input.pb is not an ONNX tensor: it is empty"));
 }
 
 #[test]

@@ -7,18 +7,18 @@ use wootz_onnx::testing::{AttributeProto, FunctionProto, Model, ValueInfoProto, 
 use crate::control::{body, branches, flag, giving, outcome};
 use crate::{counting, floats, refusal};
 
-fn function(name: &str, body: Model) -> FunctionProto {
+pub fn function(name: &str, body: Model) -> FunctionProto {
     let names = |ports: Vec<ValueInfoProto>| ports.into_iter().map(|port| port.name).collect();
     let (input, output, node) = (names(body.graph.input), names(body.graph.output), body.graph.node);
     let (name, domain) = (name.into(), "local".into());
     FunctionProto { name, domain, input, output, node, opset_import: body.opsets, ..FunctionProto::default() }
 }
 
-fn defining(functions: impl IntoIterator<Item = FunctionProto>) -> Model {
+pub fn defining(functions: impl IntoIterator<Item = FunctionProto>) -> Model {
     Model { functions: functions.into_iter().collect(), ..Model::new(17) }.input("x", F32, "n")
 }
 
-fn call(model: Model, name: &str, inputs: &str, outputs: &str) -> Model {
+pub fn call(model: Model, name: &str, inputs: &str, outputs: &str) -> Model {
     model.node(name, inputs, outputs, []).in_domain("local")
 }
 
@@ -77,7 +77,7 @@ fn wrong_functions_are_named() {
     let models = [
         calling(vec![link(0, "F1"), link(1, "F0")]),
         calling((0..40).map(|k| link(k, &format!("F{}", k + 1))).chain([last(40)]).collect()),
-        calling((0..30).map(double).chain([last(30)]).collect()),
+        calling((0..28).map(double).chain([last(28)]).collect()),
         calling(vec![last(0), link(0, "F1")]),
         calling(vec![function("F0", body("v").node("Add", "v, x", "w", []).output("w"))]),
         calling(vec![function("F0", body("v, omitted").output("omitted"))]),
@@ -86,8 +86,8 @@ fn wrong_functions_are_named() {
     ];
     expect![[r#"
         function "F0" calls itself, which ONNX forbids
-        graphs and function calls may be nested 32 deep at most
-        nested graphs and function calls may expand to 1000000 nodes at most
+        graphs and function calls may be nested 30 deep at most
+        a model may have 1000000 nodes at most, counting those of a function for each call
         it defines function "F0" twice, differently
         node "w" (Add, opset 17) in function "F0" of node "y" (F0, opset 1): no input, initializer or node gives "x"
         an output in function "F0" of node "y" (F0, opset 1): "omitted" is an input that the caller omits

@@ -8,6 +8,7 @@ mod files;
 mod functions;
 mod images;
 mod indexing;
+mod limits;
 mod optimised;
 mod options;
 mod quantized;
