@@ -23,7 +23,7 @@ from .sizes import ONE, RUNS, Shape, Size, Unfit, broadcast, require, shape_of
 EXACT = set(
     "Abs Cast CastLike Ceil CenterCropPad Clip Compress Concat ConcatFromSequence ConstantOfShape DepthToSpace Expand "
     "EyeLike Flatten Floor Gather GatherElements GatherND GlobalMaxPool Hardmax Identity If Loop Max MaxPool Min Neg "
-    "OneHot Pad ReduceMax ReduceMin Relu Reshape ReverseSequence Round Scan SequenceAt Sign Slice SpaceToDepth Split "
+    "OneHot Pad ReduceMax ReduceMin Relu Reshape ReverseSequence Round Scan SequenceAt Sign Slice SpaceToDepth Split SplitToSequence "
     "Squeeze ThresholdedRelu Tile TopK Transpose Trilu Unique Unsqueeze Where".split()
 )
 SIZES = (1, 1, 2, 2, 3, 3, 4, 4, 5, 6, 7, 8, 8, 11, 12, 13, 16, 17, 23, 31, 32, 37, 64, 67)

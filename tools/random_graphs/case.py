@@ -66,7 +66,7 @@ def names_read(node: onnx.NodeProto) -> set[str]:
 
 
 def element_types(graph: onnx.GraphProto) -> dict[str, int]:
-    types = {}
+    types: dict[str, int] = {}
     for inner in all_graphs(graph):
         types |= {it.name: it.type.tensor_type.elem_type for it in (*inner.input, *inner.value_info, *inner.output)}
         types |= {it.name: it.data_type for it in inner.initializer}
@@ -76,7 +76,7 @@ def element_types(graph: onnx.GraphProto) -> dict[str, int]:
 def possible_outputs(graph: onnx.GraphProto) -> list[str]:
     """The results of its own nodes that have a type which the tester can pass."""
     types = {name: onnx.helper.tensor_dtype_to_np_dtype(element) for name, element in element_types(graph).items()}
-    return [name for node in graph.node for name in node.output if types[name] in ANY]
+    return [name for node in graph.node for name in node.output if name in types and types[name] in ANY]
 
 
 def needed(nodes: Iterable[onnx.NodeProto], results: Iterable[str]) -> tuple[list[onnx.NodeProto], set[str]]:

@@ -73,7 +73,7 @@ DEPARTURES: list[tuple[str, Callable[[Use], bool], str]] = [
     ("Einsum ReduceL1 ReduceMean ReduceSum ReduceSumSquare", may_overflow, "it sums integers in f64, and saturates"),
     ("QuantizeLinear", has_nan, "ONNX gives NaN no code"),
     ("DynamicQuantizeLinear", is_not_finite, "ONNX gives no scale to a range that is not finite"),
-    ("GridSample Resize", is_not_finite, "ONNX does not say whether a pixel of weight 0 is multiplied"),
+    ("DFT GridSample Resize", is_not_finite, "ONNX does not say whether a term of weight 0 is multiplied"),
 ]
 
 

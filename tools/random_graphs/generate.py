@@ -22,9 +22,9 @@ def generate(seed: int, targets: Sequence[str]) -> Case:
     while not results:
         results = network(b) if is_network else mixture(b)
 
-    # An output is what nothing reads, and now and then something else too.
+    # An output is what nothing reads, and now and then something else too, such as a network's cache.
     read = {name for node in b.nodes for name in names_read(node)}
-    outputs = [it for it in results if it.name not in read or it is results[-1] or b.chance(0.1)]
+    outputs = [it for it in results if it.name not in read or it is results[-1] or b.chance(0.1) or is_network]
     model = model_of(b, list({it.name: it for it in outputs}.values()))
 
     is_dynamic = any(not dim.HasField("dim_value") for it in model.graph.input for dim in it.type.tensor_type.shape.dim)

@@ -1,6 +1,8 @@
 """Compiles one case, and tests all that must hold of it."""
 
+import itertools
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,6 +12,7 @@ from .case import Case, Tensors, possible_outputs, with_outputs
 from .data import BYTES, FLOATS, random_tensor
 from .departures import departures
 from .engines import Crashed, Refused, Runner, Wootz, onnxruntime_runner
+from .noise import with_noise
 from .tolerance import Noise, Tolerance, differing
 
 
@@ -55,7 +58,7 @@ def inner_values(wootz: Wootz, model: onnx.ModelProto, inputs: Tensors) -> Tenso
     return constants | inputs | dict(zip(names, wootz.interpret(inputs)))
 
 
-def cause(refusal: Exception) -> str:
+def cause(refusal: object) -> str:
     """A message without the names and sizes of one graph."""
     text = re.sub(r'"[^"]*"|\'[^\']*\'|\[[^\]]*\]|\{[^}]*\}|\S+\.(cc|h):\d+', "_", " ".join(str(refusal).split()))
     return re.sub(r"(?<![a-zA-Z])-?\d+|\b[xtcn][\d_]+(dim\d)?\b", "N", text)[:200]
@@ -137,8 +140,20 @@ class _Trial:
             return
         self.verdict.has_independent_samples |= len(moved) < len(watched)
         for number in moved:
-            if is_kept(interpreted[number], oracle[number]):
+            # A model may mix samples in a way that cancels but for rounding, which noise brings out.
+            pairs = itertools.chain([(interpreted, oracle)], self.interpret_with_noise(inputs, changed))
+            if all(is_kept(old[number], new[number]) for old, new in pairs):
                 raise Finding("one sample changes another", f"{self.names[number]}[{kept}]")
+
+    def interpret_with_noise(
+        self, first: Tensors, second: Tensors
+    ) -> Iterator[tuple[list[np.ndarray], list[np.ndarray]]]:
+        """The outputs for two sets of inputs, with the same noise in both."""
+        for seed in range(4):
+            self.wootz.load(with_noise(self.case.model, seed, shares={}))
+            pair = self.wootz.interpret(first), self.wootz.interpret(second)
+            self.wootz.load(self.case.model)
+            yield pair
 
     def attempt_onnxruntime(self) -> Runner | None:
         try:
@@ -148,8 +163,9 @@ class _Trial:
             return None
 
     def abstain(self, refusal: Refused) -> None:
-        lacks_kernel = "Could not find an implementation" in str(refusal)
-        self.verdict.abstention = "it has no kernel for an operator's types" if lacks_kernel else cause(refusal)
+        lacks_type = re.search("Could not find an implementation|type is not supported|Numpy_type", str(refusal))
+        message = str(refusal).rpartition("Status Message:")[2]
+        self.verdict.abstention = "it lacks an operator in these types" if lacks_type else cause(message)
 
     def compare(
         self,

@@ -2,8 +2,8 @@
 
 import math
 
-from .builder import Builder, Value
-from .data import ANY, F32
+from .builder import Builder, Recipe, Value
+from .data import ANY, F16, F32
 from .recipes.images import window
 from .recipes.products import attention_of, dense_of
 from .recipes.quantised import byte_dense_of, byte_product, coded_dense_of
@@ -38,7 +38,10 @@ def convolve(b: Builder, x: Value, filters: int, taps: int | None, groups: int =
         given = {"kernel_shape": [taps] * (x.rank - 2), "pads": [taps // 2] * 2 * (x.rank - 2)}
         given["strides"] = [stride] * (x.rank - 2)
         sizes = [(size + (stride - 1)).join(stride, int.__floordiv__) for size in x.shape[2:]]
-    weights, shape = [filters, x.shape[1].fixed // groups, *given["kernel_shape"]], [x.shape[0], filters, *sizes]
+    weights, shape = (
+        [filters, x.shape[1].fixed // groups, *given["kernel_shape"]],
+        [x.shape[0], Size.of(filters), *sizes],
+    )
     if in_bytes:
         return finish(b, byte_product(b, x, "Conv", weights, shape, group=groups, **given))
     inputs = [x, b.weights(F32, weights, math.prod(weights[1:])), b.one_of(None, b.weights(F32, [filters]))]
@@ -47,11 +50,11 @@ def convolve(b: Builder, x: Value, filters: int, taps: int | None, groups: int =
 
 def filters(b: Builder) -> Value:
     """Winograd's transforms, in floats and in bytes, and the products that stand in for them."""
-    pixels = [varying(b, 5, 8, 9, 13, 14, 17) for _ in range(2)] if b.chance(0.8) else [varying(b, 37, 64, 131, 200)]
-    x, in_bytes = b.input(F32, [samples(b), b.one_of(16, 16, 24, 32, 33), *pixels]), b.chance(0.35)
+    pixels = [varying(b, 7, 9, 14, 16, 19, 23) for _ in range(2)] if b.chance(0.8) else [varying(b, 37, 64, 131, 200)]
+    x, in_bytes = b.input(F32, [samples(b), b.one_of(16, 32, 32, 33, 48), *pixels]), b.chance(0.35)
     x = finish(b, x) if b.chance(0.5) else x
     for _ in range(b.one_of(1, 1, 2)):
-        x = convolve(b, x, b.one_of(16, 16, 24, 32, 35), b.one_of(3, 3, 3, 5, 1, None), in_bytes=in_bytes)
+        x = convolve(b, x, b.one_of(16, 32, 32, 35, 48), b.one_of(3, 3, 3, 5, 1, None), in_bytes=in_bytes)
     return x
 
 
@@ -103,22 +106,29 @@ def halves(b: Builder) -> Value:
 
 
 def transformer(b: Builder) -> list[Value]:
-    """Attention between projections, perhaps with a cache of keys and values."""
-    heads, width, batch = b.one_of(1, 2, 3), b.one_of(8, 16, 24, 32), samples(b)
-    length = varying(b, 1, 1, 3, 7, 16, 33, 50)
-    x = b.input(F32, [batch, length, heads * width])
-    x = layer_norm_of(b, x) if b.chance(0.3) else x
+    """Attention between projections, perhaps with heads that share a cache of keys and values."""
+    heads, sharers, width, batch = b.one_of(1, 2), b.one_of(1, 1, 2, 3), b.one_of(8, 16, 24, 32), samples(b)
+    has_cache, past = b.chance(0.6), Size(tuple(b.one_of(0, 1, 19, 70, 300) for _ in b.runs), True)
+    length = Size((b.one_of(1, 1, 2), b.one_of(5, 16, 33), 1), True) if has_cache else varying(b, 1, 3, 7, 16, 33, 50)
+    x = b.input(F32, [batch, length, heads * sharers * width])
+    x, stored = layer_norm_of(b, x) if b.chance(0.3) else x, b.one_of(F32, F32, F16)
 
-    def project() -> Value:
-        split = b.reshape(dense_of(b, x, heads * width), [0, 0, heads, width], [batch, length, heads, width])
+    def project(count: int) -> Value:
+        split = b.reshape(dense_of(b, x, count * width), [0, 0, count, width], [batch, length, count, width])
         return b.transpose(split, 0, 2, 1, 3)
 
-    queries, *cache = project(), project(), project()
-    has_cache, past = b.chance(0.5), Size(tuple(b.one_of(0, 1, 19, 70, 300) for _ in b.runs), True)
-    if has_cache:
-        pasts = [b.input(F32, [batch, heads, past, width]) for _ in cache]
-        cache = [b.node("Concat", it, [batch, heads, past + length, width], axis=2) for it in zip(pasts, cache)]
-    y = b.reshape(b.transpose(attention_of(b, queries, *cache), 0, 2, 1, 3), [0, 0, -1], x.shape)
+    def share(y: Value) -> Value:
+        shape = [batch, heads, sharers, *y.shape[2:]]
+        y = b.node("Expand", [b.unsqueeze(y, 2), b.integers([1, 1, sharers, 1, 1])], shape)
+        return b.reshape(y, [0, heads * sharers, -1, width], [batch, heads * sharers, *shape[3:]])
+
+    def append(y: Value) -> Value:
+        parts = [b.input(stored, [batch, heads, past, width]), b.cast(y, stored)]
+        return b.node("Concat", parts, [batch, heads, past + length, width], axis=2)
+
+    cache = [append(project(heads)) if has_cache else project(heads) for _ in range(2)]
+    y = attention_of(b, project(heads * sharers), *(share(b.cast(it, F32)) for it in cache))
+    y = b.reshape(b.transpose(y, 0, 2, 1, 3), [0, 0, -1], x.shape)
     return [finish(b, dense_of(b, y, heads * width)) if b.chance(0.5) else y, *(cache if has_cache else [])]
 
 
@@ -131,4 +141,12 @@ def large_tensors(b: Builder) -> list[Value]:
 
 
 # How often each is made.
-NETWORKS = {filters: 5, bottleneck: 4, bands: 0.15, perceptron: 6, halves: 0.5, transformer: 3, large_tensors: 4}
+NETWORKS: dict[Recipe, float] = {
+    filters: 5,
+    bottleneck: 4,
+    bands: 0.15,
+    perceptron: 6,
+    halves: 0.5,
+    transformer: 3,
+    large_tensors: 4,
+}

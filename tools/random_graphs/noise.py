@@ -17,7 +17,7 @@ from .builder import EXACT
 from .case import all_graphs, element_types
 
 # The relative error of one operation, and the least number that is not flushed to zero.
-ERRORS = {
+ERRORS: dict[int, tuple[float, float]] = {
     TensorProto.FLOAT: (1e-6, 4e-38),
     TensorProto.DOUBLE: (2e-15, 1e-307),
     TensorProto.FLOAT16: (1e-3, 1e-7),
@@ -30,7 +30,7 @@ ROUNDED_ONCE = set(
 )
 # These only compare or count.
 NEVER_ROUNDED = set(
-    "ArgMax ArgMin Equal Greater GreaterOrEqual IsInf IsNaN Less LessOrEqual NonZero QuantizeLinear Shape Size".split()
+    "ArgMax ArgMin Equal Greater GreaterOrEqual IsInf IsNaN Less LessOrEqual NonMaxSuppression NonZero QuantizeLinear Shape Size".split()
 )
 # These add or take away a number near 1, so a small result has the error of that.
 UNIT_SCALE = set(
@@ -38,15 +38,17 @@ UNIT_SCALE = set(
 )
 # Their other operands are coordinates.
 RESAMPLING = {"Resize", "GridSample"}
-# An error in a coordinate or in a transformed filter is a share of the largest element, and not of each.
-SHARE_OF_LARGEST = {"Resize": 1e-6, "GridSample": 2e-6}
-WINOGRAD_SHARE = 2e-6
 
 
-def with_noise(model: onnx.ModelProto, seed: int, has_winograd: bool) -> onnx.ModelProto:
+def shares_of_largest(has_winograd: bool) -> dict[str, float]:
+    """An error in a coordinate or in a transform is a share of the largest element, and not of each."""
+    return {"DFT": 1e-6, "Resize": 1e-6, "GridSample": 2e-6} | ({"Conv": 2e-6} if has_winograd else {})
+
+
+def with_noise(model: onnx.ModelProto, seed: int, shares: dict[str, float]) -> onnx.ModelProto:
     noisy, types = onnx.ModelProto(), element_types(model.graph)
     noisy.CopyFrom(model)
-    writer = _Writer(seed, SHARE_OF_LARGEST | ({"Conv": WINOGRAD_SHARE} if has_winograd else {}))
+    writer = _Writer(seed, shares)
     for graph in reversed(list(all_graphs(noisy.graph))):
         writer.nodes = []
         for node in graph.node:

@@ -9,7 +9,7 @@ import onnx
 from .case import Tensors
 from .data import F32, F64, FLOATS
 from .engines import Refused, Runner, Wootz, onnxruntime_runner
-from .noise import with_noise
+from .noise import shares_of_largest, with_noise
 
 # A few noisy runs do not show an element's whole range.
 MARGIN = 4
@@ -33,19 +33,19 @@ class Noise:
     """The noisy copies of a model, which are made only if they are needed."""
 
     def __init__(self, wootz: Wootz, model: onnx.ModelProto, has_winograd: bool) -> None:
-        self.wootz, self.model, self.has_winograd = wootz, model, has_winograd
+        self.wootz, self.model, self.shares = wootz, model, shares_of_largest(has_winograd)
         self.runner: Runner | None = None
 
     def trials(self, inputs: Tensors, rival: list[np.ndarray] | None, oracle: list[np.ndarray]) -> Iterator[zip]:
         """Pairs each output of a noisy run with the same engine's without noise."""
         with contextlib.suppress(Refused):
             for _ in range(TRIALS[0] if rival else 0):
-                self.runner = self.runner or onnxruntime_runner(with_noise(self.model, 0, self.has_winograd))
+                self.runner = self.runner or onnxruntime_runner(with_noise(self.model, 0, self.shares))
                 yield zip(self.runner(inputs), rival or [])
         for seed in range(TRIALS[1] if rival else sum(TRIALS)):
             # Noise may change a size that depends on data, so that a later one does not fit.
             with contextlib.suppress(Refused):
-                self.wootz.load(with_noise(self.model, 1 + seed, self.has_winograd))
+                self.wootz.load(with_noise(self.model, 1 + seed, self.shares))
                 yield zip(self.wootz.interpret(inputs), oracle)
 
 

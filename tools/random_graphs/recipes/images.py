@@ -119,7 +119,7 @@ def shuffle(b: Builder) -> Value:
     x = image(b, (F32,), rank=4)
     batch, channels, *pixels = x.shape
     if channels.fixed % 4 == 0:
-        shape = [batch, channels.fixed // 4, *(size * 2 for size in pixels)]
+        shape = [batch, Size.of(channels.fixed // 4), *(size * 2 for size in pixels)]
         return b.node("DepthToSpace", [x], shape, blocksize=2, mode=b.one_of("DCR", "CRD"))
     require(all(each % 2 == 0 for size in pixels for each in size.each))
     shape = [batch, channels * 4, *(size.join(2, int.__floordiv__) for size in pixels)]

@@ -97,7 +97,7 @@ def one_hot(b: Builder) -> Value:
     x, depth = b.map("Mod", b.pick((I64,), 1), 9, fmod=1), b.between(1, 7)
     axis = b.between(0, x.rank)
     inputs = [x, b.integers(depth), b.constant([b.one_of(0, -1), 2], F32)]
-    shape = [*x.shape[:axis], depth, *x.shape[axis:]]
+    shape = [*x.shape[:axis], Size.of(depth), *x.shape[axis:]]
     return b.nodes_of("OneHot", inputs, [(F32, shape)], axis=b.spelt(axis, x.rank + 1))[0]
 
 

@@ -77,7 +77,11 @@ def attention_of(b: Builder, queries: Value, keys: Value, values: Value) -> Valu
     elif mask:
         # Each query keeps its first key.
         def visible(sizes: list[int], _: int) -> np.ndarray:
-            return np.tri(*sizes) if mask == "causal" else (b.arrays.random(sizes) < 0.7) | (np.arange(sizes[1]) == 0)
+            return (
+                np.tri(sizes[0], sizes[1])
+                if mask == "causal"
+                else (b.arrays.random(sizes) < 0.7) | (np.arange(sizes[1]) == 0)
+            )
 
         inputs = [b.input(BOOL, lengths, visible), scores, b.constant(b.one_of(-np.inf, -1e4), scores.dtype)]
         [scores] = b.nodes_of("Where", inputs, [(scores.dtype, scores.shape)])

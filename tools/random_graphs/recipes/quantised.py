@@ -1,6 +1,7 @@
 """Products of bytes in ONNX's three forms, and weights that are stored as codes."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -46,7 +47,7 @@ def byte_weights(b: Builder, shape: list[int], axis: int, dtype: np.dtype) -> Co
     return codes, scale, b.constant(np.full(each, middle + b.one_of(0, 0, 0, 3)), dtype)
 
 
-def byte_product(b: Builder, x: Value, op: str, sizes: list[int], shape: list[Size | int], **given: Any) -> Value:
+def byte_product(b: Builder, x: Value, op: str, sizes: list[int], shape: Sequence[Size | int], **given: Any) -> Value:
     """A `Conv` or a `MatMul` of `x` with byte weights of `sizes`, as floats of `shape`."""
     form, axis = b.one_of("QDQ", "QDQ", "linear", "integer", "dynamic"), 0 if op == "Conv" else 1
     coded = encode_dynamically(b, x) if form == "dynamic" and x.dtype == F32 else encode(b, x)
