@@ -5,8 +5,9 @@ ONNX's own schemas decide which types and attributes an operator takes in the gr
 
 import copy
 import functools
+import itertools
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -233,9 +234,14 @@ class Builder:
                 require(name in schema.inputs)
                 inputs += [None] * (schema.inputs.index(name) + 1 - len(inputs))
                 inputs[schema.inputs.index(name)] = self.integers(given.pop(name))
-            for allowed, value in zip(schema.input_types, inputs):
+            for allowed, value in zip(_repeating(schema.input_types), inputs):
                 require(value is None or _type_name(value.dtype) in allowed)
-            require(all(_type_name(dtype) in allowed for allowed, (dtype, _) in zip(schema.output_types, results)))
+            require(
+                all(
+                    _type_name(dtype) in allowed
+                    for allowed, (dtype, _) in zip(_repeating(schema.output_types), results)
+                )
+            )
         is_exact = all(value.is_exact for value in inputs if value)
         outputs = [
             self.value("t", dtype, shape, is_exact and (op in EXACT or dtype not in FLOATS)) for dtype, shape in results
@@ -311,6 +317,11 @@ def _most(shape: Sequence[Size]) -> int:
     for size in shape:
         counts = [count * max(each, 1) for count, each in zip(counts, size.each)]
     return max(counts)
+
+
+def _repeating(types: list[set[str]]) -> Iterator[set[str]]:
+    """An operator's last input or output may stand for several."""
+    return itertools.chain(types, itertools.repeat(types[-1]))
 
 
 @functools.cache

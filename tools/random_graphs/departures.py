@@ -71,6 +71,7 @@ DEPARTURES: list[tuple[str, Callable[[Use], bool], str]] = [
         "ONNX's formulas disagree if a maximum is not finite",
     ),
     ("Einsum ReduceL1 ReduceMean ReduceSum ReduceSumSquare", may_overflow, "it sums integers in f64, and saturates"),
+    ("GRU LSTM RNN", is_not_finite, "it clips NaN in the gates to a number"),
     ("QuantizeLinear", has_nan, "ONNX gives NaN no code"),
     ("DynamicQuantizeLinear", is_not_finite, "ONNX gives no scale to a range that is not finite"),
     ("DFT GridSample Resize", is_not_finite, "ONNX does not say whether a term of weight 0 is multiplied"),

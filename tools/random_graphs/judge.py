@@ -163,7 +163,7 @@ class _Trial:
             return None
 
     def abstain(self, refusal: Refused) -> None:
-        lacks_type = re.search("Could not find an implementation|type is not supported|Numpy_type", str(refusal))
+        lacks_type = re.search("Could not find an implementation|type is not supported|Numpy.type", str(refusal))
         message = str(refusal).rpartition("Status Message:")[2]
         self.verdict.abstention = "it lacks an operator in these types" if lacks_type else cause(message)
 
