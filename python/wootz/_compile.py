@@ -17,6 +17,7 @@ if _TOOLCHAIN.is_dir():
 
 
 def build(model: ModelFile, options: Options, threads: int | None) -> Model:
+    _native.require_runnable(options.target, threads)
     with tempfile.TemporaryDirectory(prefix="wootz-") as folder:
         library = Path(folder, "model.so")
         _native.compile(model.path, library, options)

@@ -58,6 +58,8 @@ class Options:
         for option, choice, choices in (("weights", weights, WeightType), ("compute", compute, Compute)):
             if choice is not None and choice not in get_args(choices):
                 raise ValueError(f"{option}: expected None or one of {get_args(choices)}, but got {choice!r}")
+        if not isinstance(target := given.get("target", "native"), str):
+            raise TypeError(f"target: expected the name of a CPU, but got {target!r}")
         arrays = [(name, np.asarray(value)) for name, value in _entries("constants", given.get("constants"))]
         return cls(
             [(name, _size(f"dims[{name!r}]", size)) for name, size in _entries("dims", given.get("dims"))],
@@ -65,7 +67,7 @@ class Options:
             [(name, array.dtype, array.shape, array.tobytes()) for name, array in arrays],
             sorted(_names("overridable", given.get("overridable", ()))),
             _names("outputs", given.get("outputs", ())),
-            _native.resolve_target(given.get("target", "native")),
+            _native.resolve_target(target),
             optimize,
             bool(given.get("strict_math")),
             weights,

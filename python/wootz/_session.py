@@ -58,6 +58,8 @@ class InferenceSession:
         cache: bool = True,
         **options: Unpack[Keywords],
     ) -> None:
+        if isinstance(providers, str):
+            raise TypeError(f"providers: expected a list, as in [{providers!r}]")
         names = [provider if isinstance(provider, str) else provider[0] for provider in providers or ()]
         if names and _PROVIDER not in names:
             raise ValueError(f"wootz runs on the CPU, but {_PROVIDER!r} is not among the providers {providers!r}")

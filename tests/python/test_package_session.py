@@ -176,3 +176,16 @@ def test_a_misspelt_option_is_refused(path):
     for call in (wootz.InferenceSession, wootz.compile, lambda *model, **more: wootz.emit(*model, "graph", **more)):
         with pytest.raises(TypeError, match="unexpected keyword 'dim'; the options are dims, shapes"):
             call(path, dim={"batch": 1})
+
+
+def test_what_could_not_run_is_refused_before_compiling(path, monkeypatch):
+    monkeypatch.setattr(wootz._native, "compile", None)
+    for call in (wootz.InferenceSession, wootz.compile):
+        with pytest.raises(wootz.Error, match="can compile for aarch64, but not run the result: .* wootz.export"):
+            call(path, target="aarch64")
+        with pytest.raises(ValueError, match="threads: expected 1 to"):
+            call(path, threads=0)
+        with pytest.raises(TypeError, match="target: expected the name"):
+            call(path, target=None)
+    with pytest.raises(TypeError, match="providers: expected a list"):
+        wootz.InferenceSession(path, providers="CPUExecutionProvider")

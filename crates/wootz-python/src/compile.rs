@@ -5,7 +5,7 @@ use std::{ffi::OsString, path::PathBuf};
 use pyo3::{exceptions::PyValueError, prelude::*, pybacked::PyBackedBytes};
 use wootz::{Stage, TensorRef};
 
-use crate::{arrays, errors};
+use crate::{arrays, errors, model};
 
 /// The fields of `wootz._options.Options`, which has checked them.
 #[derive(FromPyObject)]
@@ -61,6 +61,14 @@ pub fn compile(
     let options = name.into_iter().fold(options.build()?.freestanding(freestanding), wootz::Options::name);
     errors::forget_handled();
     py.detach(|| wootz::compile(model, output, &options)).map_err(errors::from_compiler)
+}
+
+/// Refuses what would otherwise be found only when the compiled model is loaded.
+#[pyfunction]
+pub fn require_runnable(target: String, threads: Option<i64>) -> PyResult<()> {
+    threads.map(model::check_threads).transpose()?;
+    let outcome = wootz::Options::new().target(target).require_own_architecture();
+    outcome.map_err(|error| errors::new(format_args!("{error}: write it to a file with wootz.export")))
 }
 
 /// Compiles the ONNX file `model` as far as `stage`, and returns that as text.
