@@ -35,6 +35,10 @@ impl<'a> Parameters<'a> {
     /// Adds a tensor, under a name that no other has.
     pub fn add(&mut self, name: &str, tensor: TensorRef<'a>) -> Result<(), Error> {
         let TensorRef { dtype, shape, bytes } = tensor;
+        // The look-up would give it back as bytes.
+        if !DType::PASSABLE.contains(&dtype) {
+            return Err(refusal(name, format_args!("the type {dtype} is not supported")));
+        }
         let needed = byte_size(name, dtype, shape)?;
         if needed != bytes.len() {
             return Err(refusal(name, format_args!("{dtype}{shape:?} takes {needed} bytes, but got {}", bytes.len())));

@@ -80,6 +80,12 @@ fn the_order_of_adding_does_not_reach_the_file() {
 }
 
 #[test]
+fn a_type_that_would_come_back_as_another_is_refused() {
+    let error = Parameters::new().add("codes", TensorRef { dtype: DType::I4, shape: &[1], bytes: &[7] }).unwrap_err();
+    assert_eq!(error.to_string(), "cannot link the tensor \"codes\": the type i4 is not supported");
+}
+
+#[test]
 fn a_dlpack_tensor_is_linked_or_refused_by_name() {
     let (mut data, mut shape) = ([0u16, 1, 2, 3, 4, 5, 6], [2, 1, 3]);
     let plain = DLTensor::contiguous(data.as_mut_ptr().cast(), DType::U16, 3, shape.as_mut_ptr());
