@@ -4,7 +4,8 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 
 use wootz_graph::{Binary, Builder, DType, Expr, Result, ValueId};
 
-use super::common::{broadcast_to, same_type, working_type};
+use super::operands::broadcast_to;
+use super::widening::{same_type, working_type};
 use crate::node::Node;
 
 /// Applies `function` to the first input, in its working type.

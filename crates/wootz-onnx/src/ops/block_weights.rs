@@ -4,9 +4,11 @@
 
 use wootz_graph::{Builder, DType, Dim, Expr, Position, Result, Scalar, Tensor, ValueId};
 
-use super::common::{broadcast_to, replaced, same_type, shape_of_rank, working_type};
 use super::matmul::product;
+use super::operands::{broadcast_to, shape_of_rank};
 use super::pack::field;
+use super::positions::replaced;
+use super::widening::{same_type, working_type};
 use crate::node::Node;
 
 fn size(node: &Node, name: &str, least: i64, default: Option<i64>) -> Result<i64> {

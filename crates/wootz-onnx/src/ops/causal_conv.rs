@@ -2,7 +2,9 @@
 
 use wootz_graph::{Access, Builder, Dim, Result, Scalar, ValueId};
 
-use super::common::{moderate, per_channel, same_type, sizes_of, widen, with_shape, working_type};
+use super::operands::{per_channel, sizes_of, with_shape};
+use super::positions::moderate;
+use super::widening::{same_type, widen, working_type};
 use crate::node::Node;
 
 pub fn causal_conv_with_state(b: &mut Builder, node: &Node) -> Result<Vec<ValueId>> {

@@ -5,8 +5,9 @@
 
 use wootz_graph::{Access, Builder, Dim, Expr, Result, ValueId};
 
-use super::common::{broadcast_to, per_channel, same_type, shape_of_rank, widen, working_type};
+use super::operands::{broadcast_to, per_channel, shape_of_rank};
 use super::quantized_conv::convolve_codes;
+use super::widening::{same_type, widen, working_type};
 use super::window::{Window, setting};
 use crate::node::Node;
 

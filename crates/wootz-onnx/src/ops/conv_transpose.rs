@@ -7,9 +7,10 @@
 use wootz_graph::index::{flatten, unflatten, volume};
 use wootz_graph::{Access, Builder, Dim, Expr, Result, Scalar, ValueId};
 
-use super::common::{per_channel, same_type, shape_of_rank, widen};
 use super::conv::{add_bias, kernel_shape};
+use super::operands::{per_channel, shape_of_rank};
 use super::overlap::Overlap;
+use super::widening::{same_type, widen};
 use super::window::{Padding, Settings, setting};
 use crate::node::Node;
 

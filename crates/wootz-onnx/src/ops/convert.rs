@@ -2,7 +2,7 @@
 
 use wootz_graph::{Builder, DType, Expr, Minifloat, Result, Scalar, ValueId};
 
-use super::common::working_type;
+use super::widening::working_type;
 use crate::node::Node;
 use crate::tensor;
 

@@ -2,8 +2,10 @@
 
 use wootz_graph::{Builder, DType, Dim, Expr, Op, Result, Scalar, Step, ValueId};
 
-use super::common::{moderate, only_element, read_scalar, same_type, step_count, working_type};
 use super::lists;
+use super::operands::{only_element, read_scalar};
+use super::positions::{moderate, step_count};
+use super::widening::{same_type, working_type};
 use crate::node::Node;
 use crate::tensor;
 

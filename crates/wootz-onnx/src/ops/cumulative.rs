@@ -2,7 +2,8 @@
 
 use wootz_graph::{Builder, DType, Dim, Expr, Iteration, Reduce, Result, Scalar, ValueId};
 
-use super::common::{replaced, widen};
+use super::positions::replaced;
+use super::widening::widen;
 use crate::node::Node;
 
 /// CumSum and CumProd.

@@ -3,7 +3,7 @@
 use wootz_graph::index::volume;
 use wootz_graph::{Builder, DType, Dim, Expr, Iteration, Position, Reduce, Result, Scalar, ValueId};
 
-use super::common::shape_of_rank;
+use super::operands::shape_of_rank;
 use super::search::locate;
 use crate::node::Node;
 

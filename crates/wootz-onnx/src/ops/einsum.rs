@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use wootz_graph::{Access, Builder, Dim, Expr, Reduce, Result, ValueId, index};
 
-use super::common::{same_type, widen};
+use super::widening::{same_type, widen};
 use crate::node::Node;
 use crate::proto::AttributeType;
 

@@ -2,7 +2,9 @@
 
 use wootz_graph::{Binary, Builder, DType, Dim, Expr, Result, Scalar, Unary, ValueId};
 
-use super::common::{divide, only_element, same_type, widen, working_type};
+use super::mean::divide;
+use super::operands::only_element;
+use super::widening::{same_type, widen, working_type};
 use crate::node::Node;
 
 pub fn unary(b: &mut Builder, node: &Node, op: Unary) -> Result<ValueId> {

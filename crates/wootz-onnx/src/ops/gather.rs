@@ -2,7 +2,8 @@
 
 use wootz_graph::{Builder, Dim, Expr, Position, Result, Scalar, ValueId};
 
-use super::common::{from_end, moderate, replaced, shape_of_rank};
+use super::operands::shape_of_rank;
+use super::positions::{from_end, moderate, replaced};
 use crate::node::Node;
 
 /// The element of `x` at `before`, then at the `computed` positions, then at `after`.

@@ -4,7 +4,7 @@
 
 use wootz_graph::{Builder, DType, Dim, Expr, Position, Reduce, Result, Scalar, ValueId};
 
-use super::common::working_type;
+use super::widening::working_type;
 
 /// Coordinates are kept within this, so that they and their neighbours fit an i64.
 const FARTHEST: f64 = 1e15;

@@ -2,9 +2,10 @@
 
 use wootz_graph::{Builder, DType, Dim, Expr, Reduce, Result, Scalar, ValueId};
 
-use super::common::{same_type, shape_of_rank, widen};
 use super::gather::read_between;
 use super::normalize::log_shares;
+use super::operands::shape_of_rank;
+use super::widening::{same_type, widen};
 use crate::node::Node;
 
 #[derive(Clone, Copy, PartialEq)]

@@ -5,9 +5,10 @@
 
 use wootz_graph::{Access, Builder, DType, Decoding, Dim, Expr, Op, Position, Reduce, Result, Step, ValueId, index};
 
-use super::common::{broadcast_to, same_type, shape_of_rank, sizes_of, widen, with_shape, working_type};
 use super::gates::single_activation;
+use super::operands::{broadcast_to, shape_of_rank, sizes_of, with_shape};
 use super::quantized_matmul::multiply_codes;
+use super::widening::{same_type, widen, working_type};
 use crate::node::Node;
 
 pub fn matmul(b: &mut Builder, node: &Node) -> Result<ValueId> {

@@ -2,7 +2,9 @@
 
 use wootz_graph::{Builder, DType, Dim, Reduce, Result, Scalar, ValueId};
 
-use super::common::{broadcast_to, mean_along, same_type, widen, working_type};
+use super::mean::mean_along;
+use super::operands::broadcast_to;
+use super::widening::{same_type, widen, working_type};
 use crate::node::Node;
 use crate::tensor;
 

@@ -2,7 +2,9 @@
 
 use wootz_graph::{Builder, DType, Dim, Expr, Reduce, Result, Scalar, ValueId};
 
-use super::common::{broadcast_to, mean_along, per_channel, same_type, shape_of_rank, widen, working_type};
+use super::mean::mean_along;
+use super::operands::{broadcast_to, per_channel, shape_of_rank};
+use super::widening::{same_type, widen, working_type};
 use crate::node::Node;
 use crate::tensor;
 

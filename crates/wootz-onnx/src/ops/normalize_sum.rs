@@ -2,9 +2,10 @@
 
 use wootz_graph::{Builder, DType, Dim, Expr, Position, Reduce, Result, Scalar, ValueId};
 
-use super::common::{broadcast_to, same_type, shape_of_rank, sizes_of, widen, with_shape, working_type};
 use super::normalize::{Norm, Normalized};
+use super::operands::{broadcast_to, shape_of_rank, sizes_of, with_shape};
 use super::quantize::Quantization;
+use super::widening::{same_type, widen, working_type};
 use crate::node::Node;
 
 pub fn skip_layer_normalization(b: &mut Builder, node: &Node) -> Result<Vec<ValueId>> {

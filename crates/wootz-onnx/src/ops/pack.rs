@@ -2,7 +2,7 @@
 
 use wootz_graph::{Builder, DType, Dim, Expr, Reduce, Result, Scalar, Tensor, ValueId};
 
-use super::common::replaced;
+use super::positions::replaced;
 use super::quantize::stated_type;
 use crate::node::Node;
 

@@ -2,8 +2,10 @@
 
 use wootz_graph::{Builder, DType, Dim, Expr, Result, Scalar, ValueId};
 
-use super::common::{is_inside, moderate, only_element, read_scalar, same_type, shape_of_rank};
 use super::lists;
+use super::operands::{only_element, read_scalar, shape_of_rank};
+use super::positions::{is_inside, moderate};
+use super::widening::same_type;
 use crate::node::Node;
 
 /// Maps any position to one in `0..size`, for a positive size.

@@ -3,7 +3,10 @@
 use wootz_graph::{Builder, DType, Dim, Expr, Reduce, Result, Scalar, ValueId, index};
 
 use super::coded::Coded;
-use super::common::{divide, is_inside, mean_along, shape_of_rank, widen};
+use super::mean::{divide, mean_along};
+use super::operands::shape_of_rank;
+use super::positions::is_inside;
+use super::widening::widen;
 use super::window::{Axis, Window, setting};
 use crate::node::Node;
 

@@ -3,8 +3,9 @@
 use wootz_graph::{Builder, DType, Dim, Expr, Op, Reduce, Result, Scalar, ValueId, index};
 
 use super::coded::Coded;
-use super::common::{broadcast_to, same_type, working_type};
 use super::convert::nearest;
+use super::operands::broadcast_to;
+use super::widening::{same_type, working_type};
 use crate::node::Node;
 use crate::tensor;
 

@@ -7,8 +7,9 @@ use wootz_graph::index::volume;
 use wootz_graph::{Builder, DType, Dim, Expr, Reduce, Result, Scalar, ValueId};
 
 use super::coded::{fits_i32, shifted_to};
-use super::common::{is_inside, per_channel, read_scalar, replaced};
 use super::conv::Filters;
+use super::operands::{per_channel, read_scalar};
+use super::positions::{is_inside, replaced};
 use super::quantize::{Quantization, along, is_zero, or_zero, single};
 use super::quantized_matmul::{byte_type, corrected, requantize, sum_centred, unit_of};
 use super::window::Window;

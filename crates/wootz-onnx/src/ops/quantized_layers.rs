@@ -3,7 +3,8 @@
 use wootz_graph::{Builder, Expr, Reduce, Result, ValueId};
 
 use super::coded::Coded;
-use super::common::{mean_along, shape_of_rank};
+use super::mean::mean_along;
+use super::operands::shape_of_rank;
 use super::pool::average_windows;
 use super::quantize::Quantization;
 use crate::node::Node;

@@ -6,9 +6,10 @@
 use wootz_graph::{Builder, DType, Dim, Expr, Reduce, Result, ValueId};
 
 use super::coded::{fits_i32, shifted_to};
-use super::common::{broadcast_to, same_type, shape_of_rank};
 use super::matmul::product;
+use super::operands::{broadcast_to, shape_of_rank};
 use super::quantize::{Quantization, along, fit_to_range, is_zero, nearest_codes, or_zero};
+use super::widening::same_type;
 use crate::node::Node;
 
 /// The type of `codes`, which must be 8-bit integers, as `zero` must.

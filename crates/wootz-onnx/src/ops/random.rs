@@ -7,7 +7,9 @@ use std::f64::consts::TAU;
 
 use wootz_graph::{Builder, DType, Dim, Expr, Reduce, Result, Scalar, ValueId, index};
 
-use super::common::{moderate, only_element, widen, working_type};
+use super::operands::only_element;
+use super::positions::moderate;
+use super::widening::{widen, working_type};
 use crate::node::Node;
 use crate::tensor;
 

@@ -3,9 +3,11 @@
 use wootz_graph::index::{flatten, unflatten, volume};
 use wootz_graph::{Builder, DType, Dim, Expr, Reduce, Result, Scalar, ValueId};
 
-use super::common::{moderate, shape_of_rank, sizes_of, widen};
 use super::lists;
+use super::operands::{shape_of_rank, sizes_of};
 use super::overlap::Overlap;
+use super::positions::moderate;
+use super::widening::widen;
 use super::window::{Window, setting};
 use crate::node::Node;
 use crate::tensor::MAX_RANK;

@@ -5,10 +5,12 @@
 
 use wootz_graph::{Access, Builder, DType, Dim, Expr, Iteration, Reduce, Result, Scalar, ValueId};
 
-use super::common::{moderate, same_type, widen, with_shape, working_type};
 use super::gates::{Activation, activations};
+use super::operands::with_shape;
+use super::positions::moderate;
 use super::quantize::Quantization;
 use super::quantized_matmul::dynamic_product;
+use super::widening::{same_type, widen, working_type};
 use crate::node::Node;
 
 pub fn rnn(b: &mut Builder, node: &Node) -> Result<Vec<ValueId>> {

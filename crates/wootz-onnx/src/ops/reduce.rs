@@ -2,7 +2,9 @@
 
 use wootz_graph::{Builder, DType, Expr, Reduce, Result, ValueId};
 
-use super::common::{drop_axes, mean_along, working_type};
+use super::mean::mean_along;
+use super::operands::drop_axes;
+use super::widening::working_type;
 use crate::node::Node;
 
 /// Reads the axes, runs `body` on the input as `working` elements, and drops the axes unless they are kept.

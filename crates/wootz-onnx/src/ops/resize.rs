@@ -4,8 +4,8 @@
 
 use wootz_graph::{Builder, DType, Dim, Expr, Position, Reduce, Result, Scalar, ValueId};
 
-use super::common::only_element;
 use super::interpolate::{Filter, Taps, blended_as, blending_type, neighbour};
+use super::operands::only_element;
 use super::scaling::{Scaling, Transform, read_scalings};
 use crate::node::Node;
 

@@ -4,8 +4,9 @@
 
 use wootz_graph::{Builder, DType, Dim, Expr, Position, Reduce, Result, Scalar, ValueId};
 
-use super::common::{same_type, sizes_of, widen, working_type};
 use super::interpolate::{Filter, Site, Taps, neighbour, sample};
+use super::operands::sizes_of;
+use super::widening::{same_type, widen, working_type};
 use super::window::setting;
 use crate::node::Node;
 

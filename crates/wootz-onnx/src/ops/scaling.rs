@@ -6,8 +6,8 @@
 use wootz_graph::index::volume;
 use wootz_graph::{Builder, DType, Dim, Expr, Reduce, Result, Scalar, ValueId};
 
-use super::common::{only_element, read_scalar};
 use super::lists;
+use super::operands::{only_element, read_scalar};
 use crate::node::Node;
 
 /// A scale that is a whole number of these parts, up to this many wholes, gives a size with no rounding.

@@ -2,7 +2,7 @@
 
 use wootz_graph::{Builder, Dim, Expr, Iteration, Result, Scalar, ValueId};
 
-use super::common::shape_of_rank;
+use super::operands::shape_of_rank;
 use crate::node::Node;
 use crate::scope::Subgraph;
 

@@ -3,8 +3,10 @@
 use wootz_graph::index::volume;
 use wootz_graph::{Builder, DType, Dim, Expr, Position, Reduce, Result, Scalar, ValueId};
 
-use super::common::{replaced, same_type, shape_of_rank, with_shape};
 use super::gather::{element_positions, tuple_positions};
+use super::operands::{shape_of_rank, with_shape};
+use super::positions::replaced;
+use super::widening::same_type;
 use crate::node::Node;
 
 /// What an update does to the element that it lands on.

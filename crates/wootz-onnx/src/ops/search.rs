@@ -3,9 +3,10 @@
 use wootz_graph::index::volume;
 use wootz_graph::{Builder, DType, Dim, Expr, Reduce, Result, ValueId};
 
-use super::common::{drop_axes, replaced};
 use super::gather::{take, take_elements};
 use super::lists;
+use super::operands::drop_axes;
+use super::positions::replaced;
 use crate::node::Node;
 
 /// The position of the first or last `extreme` of `x` along `axis`, which stays. NaN beats every number, as in numpy.

@@ -2,8 +2,9 @@
 
 use wootz_graph::{Builder, DType, Dim, Expr, FAR, Op, Reduce, Result, ValueId};
 
-use super::common::{from_end, moderate, only_element};
 use super::control::only_integer;
+use super::operands::only_element;
+use super::positions::{from_end, moderate};
 use crate::carry::{self, Turn};
 use crate::node::Node;
 use crate::packed::{Cuts, Packed};

@@ -2,8 +2,8 @@
 
 use wootz_graph::{Builder, Dim, Result, ValueId, index};
 
-use super::common::lesser;
 use super::lists;
+use super::positions::lesser;
 use crate::node::Node;
 use crate::tensor::check_rank;
 

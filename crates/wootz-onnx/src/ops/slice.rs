@@ -2,8 +2,8 @@
 
 use wootz_graph::{Builder, Dim, FAR, Result, ValueId};
 
-use super::common::{direction, from_end, greater, lesser, moderate, step_count};
 use super::lists;
+use super::positions::{direction, from_end, greater, lesser, moderate, step_count};
 use crate::node::Node;
 
 /// Exporters write the limits of i32 and of i64 to mean "no bound".

@@ -2,9 +2,11 @@
 
 use wootz_graph::{Builder, DType, Dim, Expr, Result, Scalar, ValueId};
 
-use super::common::{moderate, same_type, shape_of_rank, widen};
 use super::fft::{Spectrum, transform};
+use super::operands::shape_of_rank;
 use super::phase::{Phase, table};
+use super::positions::moderate;
+use super::widening::{same_type, widen};
 use crate::node::Node;
 use crate::tensor;
 

@@ -6,8 +6,9 @@
 use wootz_graph::index::volume;
 use wootz_graph::{Builder, DType, Dim, Expr, Iteration, Position, Reduce, Result, Scalar, ValueId};
 
-use super::common::{read_scalar, same_type};
 use super::gather::take;
+use super::operands::read_scalar;
+use super::widening::same_type;
 use crate::node::Node;
 
 /// Along each of the two axes, a vector of the boxes' low edges and one of their high edges.

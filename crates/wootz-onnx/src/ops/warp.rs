@@ -3,10 +3,11 @@
 use wootz_graph::index::{unflatten, volume};
 use wootz_graph::{Access, Builder, DType, Dim, Expr, Position, Reduce, Result, Scalar, ValueId};
 
-use super::common::{same_type, shape_of_rank, widen, with_shape, working_type};
 use super::conv::{Filters, add_bias};
 use super::interpolate::{Filter, Site, Taps, blended_as, blending_type, neighbour, sample};
 use super::lists;
+use super::operands::{shape_of_rank, with_shape};
+use super::widening::{same_type, widen, working_type};
 use crate::node::Node;
 
 /// What lies outside an image.

@@ -2,7 +2,8 @@
 
 use wootz_graph::{Builder, DType, Dim, Result, Scalar, Tensor, ValueId};
 
-use super::common::{per_channel, sizes_of, working_type};
+use super::operands::{per_channel, sizes_of};
+use super::widening::working_type;
 use super::window::setting;
 use crate::node::Node;
 

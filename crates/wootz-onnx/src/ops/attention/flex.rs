@@ -5,7 +5,8 @@ use wootz_graph::{Builder, DType, Result, ValueId};
 use super::product::Attention;
 use super::standard::softmax_precision;
 use crate::node::Node;
-use crate::ops::common::{same_type, with_shape, working_type};
+use crate::ops::operands::with_shape;
+use crate::ops::widening::{same_type, working_type};
 use crate::scope::Subgraph;
 
 pub fn flex_attention(b: &mut Builder, node: &Node) -> Result<ValueId> {

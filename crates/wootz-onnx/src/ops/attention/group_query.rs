@@ -6,7 +6,8 @@ use super::heads::{exact_quotient, head_count, merge_heads, past, split_heads, u
 use super::product::{Attention, Place};
 use super::rotary::Rotation;
 use crate::node::Node;
-use crate::ops::common::{broadcast_to, same_type, sizes_of, with_shape};
+use crate::ops::operands::{broadcast_to, sizes_of, with_shape};
+use crate::ops::widening::same_type;
 
 pub fn group_query_attention(b: &mut Builder, node: &Node) -> Result<Vec<ValueId>> {
     refuse_other_modes(node)?;

@@ -5,7 +5,7 @@
 use wootz_graph::{Builder, Dim, Result, ValueId};
 
 use crate::node::Node;
-use crate::ops::common::sizes_of;
+use crate::ops::operands::sizes_of;
 
 /// The attribute `name`, which counts heads.
 pub fn head_count(node: &Node, name: &str) -> Result<Dim> {

@@ -5,7 +5,8 @@ use wootz_graph::{Builder, Dim, Expr, Iteration, Reduce, Result, Scalar, ValueId
 use super::heads::{exact_quotient, head_count, split_heads};
 use super::product::scale_or_default;
 use crate::node::Node;
-use crate::ops::common::{broadcast_to, same_type, sizes_of, with_shape, working_type};
+use crate::ops::operands::{broadcast_to, sizes_of, with_shape};
+use crate::ops::widening::{same_type, working_type};
 
 pub fn linear_attention(b: &mut Builder, node: &Node) -> Result<Vec<ValueId>> {
     let (tokens, past) = (Tokens::new(b, node)?, node.optional(3));

@@ -5,9 +5,11 @@ use wootz_graph::{Builder, DType, Dim, Expr, Result, Scalar, ValueId};
 use super::heads::{exact_quotient, extend, head_count, merge_heads, past, split_heads, unpack};
 use super::product::{Attention, Place};
 use crate::node::Node;
-use crate::ops::common::{broadcast_to, moderate, same_type, sizes_of, widen, with_shape};
 use crate::ops::matmul::multiply;
+use crate::ops::operands::{broadcast_to, sizes_of, with_shape};
+use crate::ops::positions::moderate;
 use crate::ops::quantized_matmul::product_as_floats;
+use crate::ops::widening::{same_type, widen};
 
 /// What says which keys are padding, and what is added to the scores.
 type Masks = [Option<ValueId>; 2];

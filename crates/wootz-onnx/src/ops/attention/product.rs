@@ -7,7 +7,8 @@
 use wootz_graph::{Access, Builder, DType, Dim, Expr, Reduce, Result, ValueId};
 
 use super::heads::exact_quotient;
-use crate::ops::common::{broadcast_to, sizes_of, working_type};
+use crate::ops::operands::{broadcast_to, sizes_of};
+use crate::ops::widening::working_type;
 
 /// The score of a key that a query must not see.
 pub const HIDDEN: f64 = f64::NEG_INFINITY;

@@ -4,7 +4,9 @@ use wootz_graph::{Builder, DType, Dim, Expr, Position, Result, ValueId};
 
 use super::heads::{exact_quotient, head_count, merge_heads, split_heads};
 use crate::node::Node;
-use crate::ops::common::{broadcast_to, moderate, same_type, sizes_of, with_shape, working_type};
+use crate::ops::operands::{broadcast_to, sizes_of, with_shape};
+use crate::ops::positions::moderate;
+use crate::ops::widening::{same_type, working_type};
 
 pub fn rotary_embedding(b: &mut Builder, node: &Node) -> Result<ValueId> {
     let ([x, cos, sin], is_interleaved) = (node.inputs()?, node.flag_or("interleaved", false)?);

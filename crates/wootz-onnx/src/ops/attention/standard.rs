@@ -5,7 +5,7 @@ use wootz_graph::{Builder, DType, Dim, Expr, FAR, Result, Scalar, ValueId};
 use super::heads::{extend, head_count, merge_heads, past, split_heads};
 use super::product::{Attention, HIDDEN, Place, biased};
 use crate::node::Node;
-use crate::ops::common::{broadcast_to, with_shape};
+use crate::ops::operands::{broadcast_to, with_shape};
 use crate::tensor;
 
 pub fn attention(b: &mut Builder, node: &Node) -> Result<Vec<ValueId>> {
