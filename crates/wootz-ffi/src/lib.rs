@@ -61,9 +61,11 @@ pub use typed::{IntoFunction, TypedFunction};
 pub use value::Value;
 pub use wootz_abi::{DLDataType, DLDevice, DLTensor, DType, ObjectHeader, PackedFunction, Value as RawValue};
 
-/// What the macros expand to. It may change in any release.
+/// What the macros expand to, and what the fuzzer calls. It may change in any release.
 #[doc(hidden)]
 pub mod __private {
+    #[cfg(all(feature = "std", target_os = "linux"))]
+    pub use crate::module::survey::survey;
     pub use crate::{
         object::{TYPES, read_field},
         registry::{FUNCTIONS, Registration},

@@ -15,7 +15,7 @@ mod wire;
 mod worker;
 
 pub use options::DriverOptions;
-pub use worker::worker_main;
+pub use worker::{answer_in_process, worker_main};
 
 use crate::{
     Descriptor, Error, Execution, Status,

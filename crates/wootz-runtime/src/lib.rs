@@ -18,6 +18,8 @@ mod runner;
 mod tensor;
 mod weights;
 
+#[doc(hidden)]
+pub use driver::answer_in_process;
 pub use driver::{Driver, DriverOptions, worker_main};
 pub use execution::{Argument, Canceller, Element, Execution, Key, Running};
 pub use library::{Library, read_descriptor};

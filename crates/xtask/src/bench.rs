@@ -24,3 +24,15 @@ pub fn link_params(options: &[OsString]) -> Result {
     let (wootz, script) = (setup::wootz("release")?, root().join("tools/bench/link_params.py"));
     run(python("test")?.env("WOOTZ", wootz).arg(script).arg(setup::scratch()).args(options))
 }
+
+/// Compares the cost of compiling small and large graphs.
+pub fn scaling(options: &[OsString]) -> Result {
+    let wootz = setup::wootz("release")?;
+    run(python("test")?.env("WOOTZ", wootz).arg(root().join("tools/bench/scaling.py")).args(options))
+}
+
+/// Times the compiler on models that ask for too much.
+pub fn limits() -> Result {
+    let wootz = setup::wootz("release")?;
+    run(python("test")?.env("WOOTZ", wootz).arg(root().join("tools/cases/excessive.py")))
+}

@@ -4,6 +4,7 @@
 
 mod bench;
 mod emulate;
+mod fuzz;
 mod generate;
 mod package;
 mod random;
@@ -33,6 +34,9 @@ Tasks:
   bench link-params [OPTIONS] Time linking 1 GB of tensors, against copying their file
   bench serve [OPTIONS]       Time the zoo's minilm through `wootz serve`, against running it in process
   bench python [OPTIONS]      Time a small model from Python, against onnxruntime
+  bench limits                Time the refusal of models past a limit, under a 1 GB cap on memory
+  bench scaling [OPTIONS]     Compare the time and memory of compiling 2,000 nodes and 20,000
+  fuzz [TARGET] [-FLAG=N]...  Fuzz model, stored, driver or server for 10 minutes, or each in turn
   lint                        Run rustfmt, clippy, ruff and mypy
   conform [SUITE] [OPTIONS]   Judge a release build on `node` (ONNX's operator tests), `cases`, or both;
                               --update records which cases pass
@@ -64,6 +68,9 @@ fn main() -> ExitCode {
         (Some("bench"), [part, rest @ ..]) if part == "link-params" => bench::link_params(rest),
         (Some("bench"), [part, rest @ ..]) if part == "python" => package::bench(rest),
         (Some("bench"), [part, rest @ ..]) if part == "serve" => serve::bench(rest),
+        (Some("bench"), [part, rest @ ..]) if part == "scaling" => bench::scaling(rest),
+        (Some("bench"), [part]) if part == "limits" => bench::limits(),
+        (Some("fuzz"), rest) => fuzz::fuzz(rest),
         (Some("conform"), rest) => conform("release", rest),
         (Some("random"), rest) => random::run_seeds(rest),
         (Some("wheel"), rest) => wheel::build(rest),
@@ -141,6 +148,7 @@ fn prepare_tests() -> Result {
 
 fn lint() -> Result {
     run(cargo().args(["fmt", "--all", "--check"]))?;
+    run(cargo().args(["fmt", "--check", "--manifest-path", "fuzz/Cargo.toml"]))?;
     run(cargo().args(["clippy", "--workspace", "--all-targets", "--", "--deny", "warnings"]))?;
     for tool in [&["ruff", "check"][..], &["ruff", "format", "--check"], &["mypy"]] {
         run(python("lint")?.current_dir(root()).arg("-m").args(tool))?;

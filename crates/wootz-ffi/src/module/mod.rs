@@ -10,7 +10,7 @@ mod imports;
 mod loader;
 mod model;
 mod preface;
-mod survey;
+pub(crate) mod survey;
 
 use crate::{Error, ErrorChannel, Function, FunctionLookup, Module, PackedFunction, Result, Tensor};
 use loader::Handle;

@@ -37,6 +37,7 @@ pub fn unreadable(error: io::Error) -> Error {
     Error::new(if error.kind() == io::ErrorKind::NotFound { "FileNotFoundError" } else { "OSError" }, error)
 }
 
+/// Reads the library at `path`.
 pub fn survey(path: &Path) -> Result<Survey> {
     // Checked first, since opening a pipe would wait for a writer.
     if !fs::metadata(path).map_err(unreadable)?.is_file() {

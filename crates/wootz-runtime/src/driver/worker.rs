@@ -66,7 +66,7 @@ fn serve() -> io::Result<Infallible> {
             }
         }
     };
-    let mut server = Server { execution, pools: HashMap::new(), bound: vec![], shape: vec![], strides: vec![] };
+    let mut server = Server::new(execution, HashMap::new());
     Writer::outcome(&mut reply, &Ok(()));
     loop {
         mailbox.write(&reply);
@@ -78,6 +78,24 @@ fn serve() -> io::Result<Infallible> {
         mailbox.read(&mut request);
         server.answer(&request, &header.cancel, &mut reply);
     }
+}
+
+/// For the fuzzer; not a stable interface. Answers as a worker that knows `pools` by the numbers from 1.
+pub fn answer_in_process(
+    library: Arc<Library>,
+    pools: impl IntoIterator<Item = Memory>,
+    requests: impl Iterator<Item = Vec<u64>>,
+) -> impl Iterator<Item = Status> {
+    let (mut server, mut reply) = (Server::new(Execution::new(library), (1..).zip(pools).collect()), Vec::new());
+    requests.map(move |request| {
+        // A caller has to withstand the same words as a reply.
+        Reader(&request).outcome();
+        server.answer(&request, &AtomicU32::new(0), &mut reply);
+        match Reader(&reply).outcome().expect("a reply is well formed") {
+            Err(Error::Run { status, .. }) => status,
+            _ => Status::OK,
+        }
+    })
 }
 
 /// The parent-death signal reaches only the driver's own child. This covers a worker that a script has started.
@@ -100,6 +118,10 @@ struct Server {
 }
 
 impl Server {
+    fn new(execution: Execution<'static>, pools: HashMap<u64, Memory>) -> Self {
+        Self { execution, pools, bound: vec![], shape: vec![], strides: vec![] }
+    }
+
     fn answer(&mut self, request: &[u64], cancel: &AtomicU32, reply: &mut Vec<u64>) {
         let mut reader = Reader(request);
         let outcome = match reader.order() {
