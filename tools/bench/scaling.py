@@ -18,6 +18,10 @@ from onnx import TensorProto, helper, numpy_helper
 
 WOOTZ = os.environ.get("WOOTZ", "target/release/wootz")
 WIDTH = 16
+# A child's peak of memory starts at its parent's size, so a small process has to start the compiler.
+MEASURE = """import os, sys
+_, status, usage = os.wait4(os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ), 0)
+print(status, usage.ru_utime + usage.ru_stime, usage.ru_maxrss)"""
 
 
 class Graph:
@@ -100,6 +104,10 @@ def distinct(g: Graph, x: str) -> str:
     return g.add("Sub", x, g.add("ReduceMax", x, axes=[1]))
 
 
+def shuffle(g: Graph, x: str) -> str:
+    return g.add("Reshape", g.add("Transpose", x), g.constant([6, 35]))
+
+
 def lookup(g: Graph, x: str) -> str:
     indices = g.add("ArgMax", x, axis=1, keepdims=0)
     return g.add("Add", g.add("Relu", x), g.add("Gather", g.weight(WIDTH, WIDTH), indices))
@@ -144,6 +152,7 @@ FAMILIES = {
     "convolution": layers([1, WIDTH, 8, 8], convolution),
     "attention": layers(["batch", "length", WIDTH], attention),
     "distinct": layers(["n", WIDTH], distinct),
+    "shuffle": layers([6, 35], shuffle),
     "lookup": layers(["n", WIDTH], lookup),
     "branch": layers(["n", WIDTH], branch),
     "loop": layers(["n", WIDTH], loop),
@@ -158,10 +167,7 @@ def cost(graph: onnx.GraphProto, options: list[str]) -> tuple[float, float]:
     with tempfile.TemporaryDirectory() as folder:
         model = Path(folder, "model.onnx")
         onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)]), model)
-        # A child's peak starts at its parent's size, so a small process has to start the compiler.
-        script = "import os, sys; print(*(lambda _, status, u: (status, u[0] + u[1], u[2]))(*os.wait4(" \
-            "os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ), 0)))"  # fmt: skip
-        command = [sys.executable, "-S", "-c", script, WOOTZ, "compile", str(model), "-o", f"{model}.so", *options]
+        command = [sys.executable, "-S", "-c", MEASURE, WOOTZ, "compile", str(model), "-o", f"{model}.so", *options]
         status, seconds, kilobytes = subprocess.check_output(command).split()
     if int(status):
         sys.exit("the compiler failed")

@@ -119,7 +119,7 @@ impl Dim {
     }
 
     /// The distinct atoms, at any depth, that depend on a variable.
-    pub(crate) fn moving_atoms(self) -> Vec<Atom> {
+    pub fn moving_atoms(self) -> Vec<Atom> {
         let (mut atoms, mut seen, mut pending) = (Vec::new(), HashSet::new(), vec![self]);
         while let Some(dim) = pending.pop() {
             let factors = dim.terms().iter().flat_map(|term| &term.factors);

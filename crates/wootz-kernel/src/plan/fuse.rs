@@ -14,6 +14,8 @@ use crate::Weight;
 
 /// Longer formulas are cut, as LLVM's time grows faster than their length.
 const MAX_INLINED_STEPS: usize = 200;
+/// A view is stored where a position would grow longer, or else a chain of shuffles would take quadratic time.
+const MAX_POSITION_ATOMS: usize = 64;
 
 /// The iteration space in which inlined values are computed.
 pub(super) struct Nest {
@@ -149,7 +151,17 @@ impl Fusion<'_> {
                 self.buffers[value.number()] = Some(self.add_buffer(value, Place::Weight(weight)));
             }
             (Op::View(index), Demand::Once(nest, at)) => {
-                self.demand(node.operands[0], Demand::Once(nest, compose(index, &at)));
+                let position = compose(index, &at);
+                match position.iter().all(|along| along.moving_atoms().len() <= MAX_POSITION_ATOMS) {
+                    true => self.demand(node.operands[0], Demand::Once(nest, position)),
+                    false => self.store(value),
+                }
+            }
+            // Each reader would compose the whole chain. Only views that were too intricate to merge make one.
+            (Op::View(_), _)
+                if self.viewed(value).and_then(|x| self.viewed(x)).and_then(|x| self.viewed(x)).is_some() =>
+            {
+                self.store(value);
             }
             (Op::View(_), demand) => self.demand(node.operands[0], demand),
             (&Op::Result(number), _) => {
@@ -164,6 +176,11 @@ impl Fusion<'_> {
             }
             _ => self.store(value),
         }
+    }
+
+    /// The operand of `value`, if that is a view.
+    fn viewed(&self, value: ValueId) -> Option<ValueId> {
+        matches!(self.graph[value].op, Op::View(_)).then(|| self.graph[value].operands[0])
     }
 
     fn add_row_major(&mut self, ty: &Type) -> BufferId {
@@ -288,6 +305,7 @@ impl Fusion<'_> {
     fn demand_operands(&mut self, node: &Node, nest: usize, at: &[Dim]) {
         match &node.op {
             Op::Reduce(_, reduced) => self.demand(node.operands[0], Demand::Once(nest, term_position(reduced, at))),
+            Op::View(index) => self.demand(node.operands[0], Demand::Once(nest, compose(index, at))),
             Op::Contraction { .. } => node.operands.iter().for_each(|&operand| self.demand(operand, Demand::Stored)),
             Op::Scatter(..) => node.operands[1..].iter().for_each(|&x| self.demand(x, Demand::Once(nest, at.into()))),
             Op::Indexed { formula, .. } => {

@@ -135,6 +135,7 @@ impl<'a> Writer<'a> {
             }
             Op::Dims(dims) => self.choose(dims, flatten(at, &node.ty.shape), node.ty.dtype),
             Op::Reduce(_, reduced) => self.fetch(node.operands[0], &term_position(reduced, at)),
+            Op::View(index) => self.fetch(node.operands[0], &compose(index, at)),
             Op::CheckedIndex { .. } => self.fetch(node.operands[0], at),
             _ => unreachable!("other values are read, not computed"),
         }
@@ -153,9 +154,9 @@ impl<'a> Writer<'a> {
         if dtype == DType::I64 { chosen } else { formula.push(Step::Cast(chosen), dtype) }
     }
 
-    /// The first value behind `value` that is not a view.
+    /// The first value behind `value` that is stored, or is not a view.
     fn source(&self, mut value: ValueId) -> ValueId {
-        while let Op::View(_) = self.graph[value].op {
+        while let (Op::View(_), None) = (&self.graph[value].op, self.buffers[value.number()]) {
             value = self.graph[value].operands[0];
         }
         value
@@ -164,7 +165,7 @@ impl<'a> Writer<'a> {
     /// Where each element of `value` is in its source.
     fn index_in_source(&self, mut value: ValueId) -> Vec<Dim> {
         let mut index = axes(&self.graph[value].ty.shape);
-        while let Op::View(inner) = &self.graph[value].op {
+        while let (Op::View(inner), None) = (&self.graph[value].op, self.buffers[value.number()]) {
             (index, value) = (compose(inner, &index), self.graph[value].operands[0]);
         }
         index

@@ -3,7 +3,7 @@
 use wootz_graph::{Builder, DType, Iteration, Reduce, Scalar, Tensor, ValueId};
 use wootz_kernel::{Options, Target, lower};
 
-use crate::harness::{Random, Tolerance, check_on, load, run};
+use crate::harness::{Random, Tolerance, check_on, fixed, load, run};
 
 /// Each layer is a kernel, with a weight of its own.
 fn layers(b: &mut Builder, mut x: ValueId, random: &mut Random) -> ValueId {
@@ -65,4 +65,21 @@ fn parts_of_many_lengths_are_joined_by_linear_code() {
         let inputs = (0..count).map(|number| random.tensor(DType::I32, &[number % 7])).collect();
         check_on(std::slice::from_ref(&target), &joined(count), &options, &[inputs], Tolerance::Overall(0.0));
     }
+}
+
+#[test]
+fn a_long_chain_of_shuffles_is_stored_now_and_then() {
+    let mut b = Builder::default();
+    let shape = fixed([6, 35]);
+    let mut x = b.input("x", DType::F32, &shape).unwrap();
+    for layer in 0..80 {
+        let turned = b.view(x, &[shape[1], shape[0]], |at| vec![at[1], at[0]]).unwrap();
+        x = b.reshape(turned, &shape).unwrap();
+        x = if layer == 70 { b.map([x], |[x]| -x).unwrap() } else { x };
+    }
+    let totals = b.reduce(Reduce::Sum, x, &[0]).unwrap();
+    [("y", x), ("totals", totals)].into_iter().for_each(|(name, value)| b.output(name, value));
+    let inputs = vec![Random(4).tensor(DType::F32, &[6, 35])];
+    let kernels = check_on(&[Target::native()], &b.finish(), &Options::default(), &[inputs], Tolerance::Overall(1e-6));
+    assert!(kernels.len() > 3, "{kernels:?}");
 }
