@@ -1,13 +1,9 @@
 """In each fast template, no bit of a sample's result depends on the run, the threads or the other samples."""
 
-import contextlib
-import os
-
 import numpy as np
 import pytest
 from random_graphs.builder import Builder
 from random_graphs.data import F32, I8, I32, U8
-from random_graphs.engines import Wootz
 from random_graphs.generate import model_of
 from random_graphs.recipes.products import attention_of, matmul_of
 from random_graphs.sizes import Size
@@ -51,12 +47,6 @@ def codes(b, rows=7):
 
 def raw_codes(b):
     return codes(b, rows=1)
-
-
-@pytest.fixture(scope="module")
-def wootz():
-    with contextlib.closing(Wootz(os.environ["WOOTZ_CHECKING"])) as engine:
-        yield engine
 
 
 @pytest.mark.parametrize("layer", [strassen, time_first, winograd, guarded_bytes, attention, codes, raw_codes])

@@ -165,7 +165,7 @@ pub enum Inst {
     Address(String),
     /// The address of room for this many values, which lasts as long as the call.
     Stack(Ty, usize),
-    /// The same pointer, of which the back end may assume nothing. It then keeps a register of its own.
+    /// The same pointer or i64, of which the back end may assume nothing. It then keeps a register of its own.
     Opaque(Reg),
     /// The same vector, which the back end must have computed before it goes on to any later load or `InOrder`.
     InOrder(Reg),

@@ -70,7 +70,7 @@ impl Function {
             Inst::Const(_) | Inst::Call(..) => true,
             Inst::Iota => !ty.kind.is_float() && ty.lanes > 1,
             Inst::Weights | Inst::Address(_) | Inst::Stack(..) => ty == Kind::Ptr.times(1),
-            Inst::Opaque(a) => [self[a], ty] == [Kind::Ptr.times(1); 2],
+            Inst::Opaque(a) => self[a] == ty && [Kind::Ptr.times(1), Kind::I64.times(1)].contains(&ty),
             Inst::InOrder(a) => self[a] == ty && ty.lanes > 1,
             Inst::Splat(a) => self[a] == ty.kind.times(1),
             Inst::Lanes(a, first) => self[a].kind == ty.kind && first + ty.lanes <= self[a].lanes,

@@ -91,7 +91,7 @@ impl Printer<'_> {
     fn expression(&mut self, name: &str, ty: Ty, inst: &Inst) -> String {
         let result = type_text(ty);
         match *inst {
-            Inst::Opaque(a) => format!("call ptr asm \"\", \"=r,0\"({})", self.typed(a)),
+            Inst::Opaque(a) => format!("call {result} asm \"\", \"=r,0\"({})", self.typed(a)),
             Inst::InOrder(a) => self.in_order(&result, &self.name(a)),
             Inst::Splat(a) => {
                 self.line(format_args!("{name}.0 = insertelement {result} poison, {}, i32 0", self.typed(a)));

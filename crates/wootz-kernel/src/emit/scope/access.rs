@@ -94,25 +94,24 @@ impl<'f> Scope<'f> {
                     },
                 };
                 let mask = guard.into_iter().chain(lanes.and_then(|lanes| lanes.mask)).reduce(|a, b| a & b);
-                match mask.filter(|mask| guard.is_some() && mask.lanes() > 1 && pointer.lanes() == 1) {
-                    Some(mask) => self.load_in_pieces(pointer, mask, fill),
-                    None => pointer.load_masked(mask, fill.spread(count)),
-                }
+                let mask = mask.map(|mask| if guard.is_some() { self.for_load(mask, fill.kind()) } else { mask });
+                pointer.load_masked(mask, fill.spread(count))
             }
         };
         arithmetic::from_stored(stored, dtype)
     }
 
-    /// A masked load of one of the CPU's own vectors at a time. When LLVM splits a wider one, and only then finds that
-    /// a piece is wholly masked off, it can read that piece with no mask at all.
-    fn load_in_pieces(&self, pointer: Value<'f>, mask: Value<'f>, fill: Value<'f>) -> Value<'f> {
-        let (count, half) = (mask.lanes(), mask.lanes() / 2);
-        if count * fill.kind().bits() as usize <= self.target.hardware().lanes * 32 {
-            return pointer.load_masked(Some(mask), fill.spread(count));
-        }
-        let piece =
-            |first| self.load_in_pieces(pointer.offset(first as i64, fill.kind()), mask.slice(first, half), fill);
-        piece(0).shuffle(piece(half), 0..count)
+    /// A mask that is more than a loop's tail, for loading elements of `kind`. With AVX2, if LLVM finds out late that all
+    /// the lanes of a register are masked off, it can read them with no mask at all.
+    fn for_load(&self, mask: Value<'f>, kind: Kind) -> Value<'f> {
+        if self.target.hardware().lanes == 8 && kind.bits() >= 32 { concealed(mask) } else { mask }
+    }
+
+    /// A mask for storing elements of `kind`. With AVX-512, if LLVM 22 knows that one lane is on, it stores an integer
+    /// that has just been narrowed at its former width, and so overwrites its neighbours.
+    fn for_store(&self, mask: Value<'f>, kind: Kind) -> Value<'f> {
+        let may_be_narrowed = matches!(kind, Kind::I8 | Kind::I16 | Kind::I32);
+        if self.target.hardware().lanes == 16 && may_be_narrowed { concealed(mask) } else { mask }
     }
 
     /// Reads without a gather along an axis that, depending on the sizes at run time, may be broadcast.
@@ -126,7 +125,7 @@ impl<'f> Scope<'f> {
         let first = self.advance(element.buffer, self.buffers[&element.buffer], start);
         let repeated = first.load(arithmetic::stored_kind(self.plan[element.buffer].dtype).times(1));
         let moves = self.value(stride).equal(1);
-        let mask = lanes.mask.map_or(moves, |mask| mask & moves);
+        let mask = lanes.mask.map_or(moves, |mask| self.for_load(mask & moves, repeated.kind()));
         Some(first.load_masked(Some(mask), repeated.spread(self.value(lanes.var).lanes())))
     }
 
@@ -144,8 +143,16 @@ impl<'f> Scope<'f> {
             Location::Vector(pointer) => {
                 let mask = guard.into_iter().chain(lanes.and_then(|lanes| lanes.mask)).reduce(|a, b| a & b);
                 let count = lanes.map_or(self.target.lanes, |lanes| lanes.count);
-                pointer.store_masked(value.spread(count), mask.map(|mask| mask.spread(count)));
+                pointer.store_masked(
+                    value.spread(count),
+                    mask.map(|mask| self.for_store(mask.spread(count), value.kind())),
+                );
             }
         }
     }
+}
+
+/// The same mask, of which LLVM can tell no lane.
+fn concealed(mask: Value<'_>) -> Value<'_> {
+    mask ^ mask.builder().int(0).opaque().equal(1)
 }
