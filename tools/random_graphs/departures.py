@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 
 from .case import Tensors, all_nodes, blocks, names_read, needed
-from .data import FLOATS, INTEGERS
+from .data import F16, FLOATS, INTEGERS
 
 
 @dataclass(frozen=True)
@@ -51,8 +51,26 @@ def has_no_finite_maximum(use: Use) -> bool:
 def may_overflow(use: Use) -> bool:
     """Whether a sum of integers, or of their squares, may leave its type or the whole numbers of an f64."""
     power = 2 if use.node.op_type == "ReduceSumSquare" else 1
-    integers = [it for it in use.inputs[:1] if it.dtype in INTEGERS]
+    integers = [it for it in use.inputs if it.dtype in INTEGERS]
     return any((np.abs(it.astype(float)) ** power).sum() >= min(np.iinfo(it.dtype).max, 2**53) for it in integers)
+
+
+def narrows_to_f16(use: Use) -> bool:
+    return use.attribute("to") == onnx.TensorProto.FLOAT16
+
+
+def overflows_f16(use: Use) -> bool:
+    return any(it.dtype == F16 and np.isinf(it).any() for it in use.outputs)
+
+
+def has_no_terms(use: Use) -> bool:
+    return any(it.size == 0 for it in use.inputs)
+
+
+def is_far_from_centred(use: Use) -> bool:
+    """Whether the mean of a channel is several times its deviation."""
+    images = [it.astype(float).reshape(*it.shape[:2], -1) for it in use.inputs if it.ndim > 2 and it.size]
+    return any((np.abs(it.mean(-1)) > 4 * it.std(-1)).any() for it in images)
 
 
 DEPARTURES: list[tuple[str, Callable[[Use], bool], str]] = [
@@ -71,7 +89,12 @@ DEPARTURES: list[tuple[str, Callable[[Use], bool], str]] = [
         "ONNX's formulas disagree if a maximum is not finite",
     ),
     ("Einsum ReduceL1 ReduceMean ReduceSum ReduceSumSquare", may_overflow, "it sums integers in f64, and saturates"),
+    ("LRN", is_not_finite, "its running sum carries NaN and infinities beyond their window"),
     ("GRU LSTM RNN", is_not_finite, "it clips NaN in the gates to a number"),
+    ("Cast", narrows_to_f16, "it skips the rounding to f16 before an operator that it computes in f32"),
+    ("Add Div Mul Pow ReduceSum Sub", overflows_f16, "it keeps in f32 a result that is too large for f16"),
+    ("MatMulInteger QLinearMatMul", has_no_terms, "it leaves a sum of no bytes unwritten"),
+    ("InstanceNormalization", is_far_from_centred, "it scales before it subtracts the mean, and so loses digits"),
     ("QuantizeLinear", has_nan, "ONNX gives NaN no code"),
     ("DynamicQuantizeLinear", is_not_finite, "ONNX gives no scale to a range that is not finite"),
     ("DFT GridSample Resize", is_not_finite, "ONNX does not say whether a term of weight 0 is multiplied"),

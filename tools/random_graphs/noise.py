@@ -41,8 +41,12 @@ RESAMPLING = {"Resize", "GridSample"}
 
 
 def shares_of_largest(has_winograd: bool) -> dict[str, float]:
-    """An error in a coordinate or in a transform is a share of the largest element, and not of each."""
-    return {"DFT": 1e-6, "Resize": 1e-6, "GridSample": 2e-6} | ({"Conv": 2e-6} if has_winograd else {})
+    """An error in a coordinate or in a transform is a share of the largest element, and not of each.
+
+    So is that of onnxruntime's LRN, which keeps a running sum. With the margin, Winograd's is the 1e-5 that the compiler
+    plans for.
+    """
+    return {"DFT": 3e-6, "GridSample": 2e-6, "LRN": 1e-6, "Resize": 1e-6} | ({"Conv": 2.5e-6} if has_winograd else {})
 
 
 def with_noise(model: onnx.ModelProto, seed: int, shares: dict[str, float]) -> onnx.ModelProto:

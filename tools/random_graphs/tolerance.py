@@ -66,14 +66,16 @@ class Tolerance:
             is_near = (gaps <= 2 * np.finfo(actual.dtype).eps * np.abs(expected)) & (gaps < np.inf)
             gaps = np.where(is_near, 0, gaps)
         while (spread := self.spreads[output]) is not None:
-            is_wrong = gaps > MARGIN * spread if gaps is not None and spread.shape in ((), gaps.shape) else None
+            # onnxruntime's noisy runs say nothing if it finds another shape.
+            limits = MARGIN * spread if spread.shape == actual.shape or not spread.ndim else np.zeros(())
+            is_wrong = None if gaps is None else gaps > limits
             if is_wrong is not None and not is_wrong.any():
                 return None
             if not self.widen():
                 if is_wrong is None:
                     return f"its shape is {actual.shape}, and not {expected.shape}"
                 at = np.unravel_index(is_wrong.argmax(), actual.shape)
-                limit = MARGIN * np.broadcast_to(spread, actual.shape)[at]
+                limit = np.broadcast_to(limits, actual.shape)[at]
                 first = f"{list(map(int, at))} is {actual[at]}, and not {expected[at]} within {limit:.2g}"
                 return f"{is_wrong.sum()} of {actual.size} elements are wrong: {first}"
         return None
