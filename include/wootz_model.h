@@ -202,7 +202,8 @@ typedef struct {
     uint64_t error_capacity;
 } WootzContext;
 
-/* Runs the model, and returns a status. The context may be null. */
+/* Runs the model, and returns a status. The context may be null. In it and in the arguments, fields that this library
+ * is too old to know must be zero. No other struct in this file will grow. */
 int32_t wootz_run(const WootzContext* context, WootzArguments* arguments);
 
 /* ---- Linked weights. The output of `wootz link-params` has these functions, and no others. ---- */

@@ -13,10 +13,13 @@ mod dtype;
 mod execution;
 mod packed;
 mod run;
+pub mod type_index;
 mod weight;
 
 pub use dlpack::{DLDataType, DLDevice, DLTensor};
 pub use dtype::DType;
 pub use packed::{ArrayObject, ObjectHeader, PackedFunction, TensorObject, Value};
-pub use run::{ALIGNMENT, Arguments, Binding, Context, External, MAX_THREADS, Output, RunFunction, Status, Task};
+pub use run::{
+    ALIGNMENT, Arguments, Binding, Context, External, MAX_THREADS, MESSAGE_BYTES, Output, RunFunction, Status, Task,
+};
 pub use weight::LinkedWeight;

@@ -1,6 +1,6 @@
 //! The packed calling convention of tvm-ffi: tagged values and reference-counted objects.
 
-use crate::DLTensor;
+use crate::{DLTensor, type_index};
 use core::{ffi::c_void, sync::atomic::AtomicU64};
 
 /// A packed function: `(handle, arguments, count, result)`. It returns 0, or -1 after storing an error.
@@ -20,15 +20,15 @@ pub struct Value {
 
 impl Value {
     /// No value.
-    pub const NONE: i32 = 0;
+    pub const NONE: i32 = type_index::NONE;
     /// The payload points to a borrowed [`DLTensor`].
-    pub const DLTENSOR_POINTER: i32 = 7;
+    pub const DLTENSOR_POINTER: i32 = type_index::TENSOR_POINTER;
     /// From this index on, the payload points to an [`ObjectHeader`].
-    pub const FIRST_OBJECT: i32 = 64;
+    pub const FIRST_OBJECT: i32 = type_index::OBJECT;
     /// The payload points to a [`TensorObject`].
-    pub const TENSOR: i32 = 70;
+    pub const TENSOR: i32 = type_index::TENSOR;
     /// The payload points to an [`ArrayObject`].
-    pub const ARRAY: i32 = 71;
+    pub const ARRAY: i32 = type_index::ARRAY;
 
     /// A value whose payload is an address.
     pub fn from_pointer<T>(type_index: i32, pointer: *const T) -> Self {

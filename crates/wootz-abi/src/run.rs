@@ -16,6 +16,9 @@ pub const ALIGNMENT: usize = 64;
 /// The most threads that one call can use.
 pub const MAX_THREADS: usize = 1024;
 
+/// The longest message of a failure, with its NUL.
+pub const MESSAGE_BYTES: usize = 1024;
+
 /// The type of `wootz_run`. The context may be null.
 pub type RunFunction = unsafe extern "C" fn(*const Context, *mut Arguments) -> Status;
 

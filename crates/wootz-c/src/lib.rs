@@ -3,12 +3,13 @@
 //! Invariants: a null pointer or an object of the wrong type is an error, not a crash. No panic unwinds into C.
 
 mod executions;
+mod reserve;
 
 use std::{
     ffi::{CStr, OsStr, c_char, c_void},
     os::unix::ffi::OsStrExt,
     ptr::NonNull,
-    sync::Once,
+    sync::atomic::{AtomicBool, Ordering},
 };
 use wootz_ffi::{
     Arg, ClassicFunction, ClassicFunctionWithResult, Error, ErrorChannel, Function, IntoValue, Module, Object,
@@ -37,8 +38,13 @@ impl Drop for Owner {
 
 /// Runs an entry's body. Errors also reach tvm-ffi, since a host may give our functions to that.
 fn guard(body: impl FnOnce() -> Result<()>) -> i32 {
-    static CONNECTED: Once = Once::new();
-    CONNECTED.call_once(|| Error::set_channel(ErrorChannel::TVM_FFI));
+    // A `Once` that a fork interrupted would block the child for ever.
+    static IS_CONNECTED: AtomicBool = AtomicBool::new(false);
+    if !IS_CONNECTED.load(Ordering::Acquire) {
+        Error::set_channel(ErrorChannel::TVM_FFI);
+        IS_CONNECTED.store(true, Ordering::Release);
+    }
+    Error::prepare_thread();
     Error::guard(body)
 }
 

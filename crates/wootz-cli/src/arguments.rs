@@ -228,7 +228,7 @@ fn require_name(argument: PathBuf) -> Result<PathBuf, &'static str> {
 
 /// Reads an empty variable as a library does.
 pub fn parse_threads(text: &str) -> Result<usize, ParseIntError> {
-    if text.trim().is_empty() { Ok(0) } else { text.trim().parse() }
+    if text.trim().is_empty() { Ok(0) } else { text.trim().parse().map(|count| wootz_runtime::MAX_THREADS.min(count)) }
 }
 
 fn parse_tolerance(text: &str) -> Result<f64, &'static str> {

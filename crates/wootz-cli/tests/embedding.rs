@@ -84,6 +84,12 @@ fn two_models_link_into_the_example_with_no_symbol_in_common() {
     let globals = desk.symbols("--extern-only --defined-only digits.a");
     assert!(globals.len() > 1 && globals.iter().all(|symbol| symbol.starts_with("digits_")), "{globals:?}");
 
+    desk.done("cc -shared -Wl,--whole-archive digits.a likely.a -Wl,--no-whole-archive -lm -o both.so");
+    desk.done("cc -shared -Wl,--whole-archive likely.a -Wl,--no-whole-archive -lm -o one.so");
+    desk.refuses("wootz inspect both.so", "several models have been linked into it");
+    desk.refuses("wootz bench one.so", "a model has been linked into it, but it is not a library compiled by wootz");
+    assert!(wootz::ffi::Module::load(desk.path("both.so")).unwrap().lookup("main").unwrap().is_none());
+
     desk.done("wootz compile examples/static/likely.onnx -o again.o --name likely");
     desk.done("ar x likely.a");
     assert!(fs::read(desk.path("model.o")).unwrap() == fs::read(desk.path("again.o")).unwrap());

@@ -5,11 +5,12 @@
 
 use crate::{EnvFunc, Error, RawValue, Result, Value};
 use std::{
-    ffi::{CString, c_void},
+    ffi::{CStr, CString, c_void},
+    mem::MaybeUninit,
     ptr,
     sync::{Arc, Mutex, PoisonError},
 };
-use wootz_abi::{External, Status};
+use wootz_abi::{Arguments, Context, External, MESSAGE_BYTES, RunFunction, Status};
 
 /// The functions that one library calls.
 #[derive(Debug)]
@@ -25,10 +26,33 @@ impl Externals {
         names.iter().map(find).collect::<Result<_>>().map(Self)
     }
 
-    /// Whether the library calls none.
+    /// Calls `entry` with these functions, and with an error buffer, in place of any that `context` has.
+    ///
+    /// # Safety
+    /// `entry` is a library's `wootz_run`, and the rest keeps the promises that `wootz_model.h` asks for.
     #[inline]
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+    pub unsafe fn run(
+        &self,
+        entry: RunFunction,
+        mut context: Context,
+        arguments: &mut Arguments,
+    ) -> Result<(), (Status, Error)> {
+        let mut message = MaybeUninit::<[u8; MESSAGE_BYTES]>::uninit();
+        (context.error, context.error_capacity) = (message.as_mut_ptr().cast(), MESSAGE_BYTES as u64);
+        let mut supply = Supply(Vec::new());
+        let table;
+        if !self.0.is_empty() {
+            supply = self.supply();
+            table = Vec::from_iter(supply.entries());
+            (context.externals, context.external_count) = (table.as_ptr(), table.len() as u64);
+        }
+        // SAFETY: the caller's promise. What was added outlives the call, and a run that fails leaves a C string.
+        unsafe {
+            match entry(&context, arguments) {
+                Status::OK => Ok(()),
+                status => Err((status, supply.failure(status, CStr::from_ptr(context.error)))),
+            }
+        }
     }
 
     /// The functions, for one run at a time.
@@ -55,14 +79,16 @@ impl Supply {
         })
     }
 
-    /// The failure of a function that ended the last run with `status`, worded as the library words it.
-    pub fn take_failure(&self, status: Status) -> Option<Error> {
-        self.0.iter().find_map(|Supplied { named, failure }| {
+    /// Why the last run ended with `status`: in a function's own words, if one failed, or else in the library's.
+    #[cold]
+    pub fn failure(&self, status: Status, message: &CStr) -> Error {
+        let whole = self.0.iter().find_map(|Supplied { named, failure }| {
             let error = failure.lock().unwrap_or_else(PoisonError::into_inner).take()?;
             let kind = if status == Status::EXTERNAL_ERROR { format!("{}: ", error.kind()) } else { String::new() };
             let name = named.0.to_string_lossy();
             Some(Error::new(error.kind(), format_args!("external function \"{name}\": {kind}{error}")))
-        })
+        });
+        whole.unwrap_or_else(|| Error::new(&status.kind().to_string_lossy(), message.to_string_lossy()))
     }
 }
 

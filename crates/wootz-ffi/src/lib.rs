@@ -20,11 +20,17 @@ mod arg;
 mod array;
 mod classic;
 mod convert;
+#[cfg(all(feature = "std", target_os = "linux"))]
+#[doc(hidden)] // Shared with wootz-runtime; not a stable interface.
+pub mod dynamic;
 mod env_func;
 mod error;
 #[cfg(feature = "std")]
 #[doc(hidden)] // Shared with wootz-runtime; not a stable interface.
 pub mod externals;
+#[cfg(all(feature = "std", unix))]
+#[doc(hidden)] // Shared with wootz-runtime; not a stable interface.
+pub mod fork;
 mod function;
 #[cfg(feature = "std")]
 mod json;

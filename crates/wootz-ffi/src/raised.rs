@@ -18,9 +18,11 @@ pub struct ErrorChannel {
 static CHANNEL: Lock<Option<ErrorChannel>> = Lock::new(None);
 
 #[cfg(feature = "std")]
+thread_local!(static RAISED: Cell<Option<Error>> = const { Cell::new(None) });
+
+#[cfg(feature = "std")]
 #[inline]
 pub(crate) fn swap(error: Option<Error>) -> Option<Error> {
-    thread_local!(static RAISED: Cell<Option<Error>> = const { Cell::new(None) });
     // A thread that is exiting has nowhere to keep an error.
     RAISED.try_with(|raised| raised.replace(error)).ok()?
 }
@@ -63,6 +65,14 @@ impl Error {
     /// ```
     pub fn set_channel(channel: ErrorChannel) {
         CHANNEL.with(|current| *current = Some(channel));
+    }
+
+    /// Sets up this thread's place for a raised error. glibc ends the process if it has no memory for that, so it is
+    /// better not left to the first error, which may be that memory has run out.
+    #[cfg(feature = "std")]
+    #[doc(hidden)]
+    pub fn prepare_thread() {
+        let _is_exiting = RAISED.try_with(|_| ());
     }
 
     /// As [`set_channel`](Self::set_channel), unless the host has set one.

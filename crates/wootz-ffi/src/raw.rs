@@ -1,33 +1,7 @@
 //! The type indices and small layouts of tvm-ffi's `c_api.h`.
 
 use alloc::{boxed::Box, vec::Vec};
-
-pub const NONE: i32 = crate::RawValue::NONE;
-pub const INT: i32 = 1;
-pub const BOOL: i32 = 2;
-pub const FLOAT: i32 = 3;
-pub const HANDLE: i32 = 4;
-pub const DATA_TYPE: i32 = 5;
-pub const DEVICE: i32 = 6;
-pub const TENSOR_POINTER: i32 = crate::RawValue::DLTENSOR_POINTER;
-pub const C_STRING: i32 = 8;
-pub const BYTES_POINTER: i32 = 9;
-/// Points to an object pointer that C++ allows the callee to take.
-pub const MOVABLE_OBJECT: i32 = 10;
-pub const SMALL_STR: i32 = 11;
-pub const SMALL_BYTES: i32 = 12;
-pub const OBJECT: i32 = crate::RawValue::FIRST_OBJECT;
-pub const STR: i32 = 65;
-pub const BYTES: i32 = 66;
-pub const ERROR: i32 = 67;
-pub const FUNCTION: i32 = 68;
-pub const SHAPE: i32 = 69;
-pub const TENSOR: i32 = crate::RawValue::TENSOR;
-pub const ARRAY: i32 = crate::RawValue::ARRAY;
-pub const MAP: i32 = 72;
-pub const MODULE: i32 = 73;
-pub const LIST: i32 = 75;
-pub const DICT: i32 = 76;
+pub use wootz_abi::type_index::*;
 
 /// The longest string that fits in a value, leaving room for a NUL.
 pub const SMALL_LENGTH: usize = 7;

@@ -19,7 +19,7 @@ pub use worker::{answer_in_process, worker_main};
 
 use crate::{
     Descriptor, Error, Execution, Status,
-    execution::{Described, Goal, Remote, Request, Shapes, Stop},
+    execution::{self, Goal, Model, Remote, Request, Shapes, Stop},
     library,
 };
 use client::Client;
@@ -78,7 +78,7 @@ impl Driver {
         let (options, lobby) = (options.resolve(), Lobby::new(options.workers));
         let shared = Shared { path: path.into(), library, modified, descriptor, options, lobby };
         let stop = Stop { deadline: None, flag: &NEVER };
-        shared.ready_client(&mut shared.lobby.lease(stop)?, stop).map_err(|error| refuse(error.to_string()))?;
+        shared.ready_client(&mut shared.lobby.own().lease(stop)?, stop).map_err(|error| refuse(error.to_string()))?;
         Ok(Self(Arc::new(shared)))
     }
 
@@ -89,12 +89,12 @@ impl Driver {
 
     /// An execution with nothing bound. It cannot be given a workspace or a parallel-for.
     pub fn execution<'data>(&self) -> Execution<'data> {
-        Execution::remote(self.0.clone(), Box::new(Engine { shared: Arc::clone(&self.0), duration: Duration::ZERO }))
+        Execution::of(self.0.clone(), Arc::default())
     }
 
     /// The process ids of the workers that are alive, oldest first.
     pub fn worker_ids(&self) -> Vec<u32> {
-        self.0.lobby.process_ids()
+        self.0.lobby.own().process_ids()
     }
 }
 
@@ -121,14 +121,18 @@ impl Shared {
             return Err(Error::Run { status: Status::WORKER_ERROR, message });
         }
         let link = Link::start(&self.options, &self.library, wire::capacity(&self.descriptor))?;
-        self.lobby.register(link.life().clone());
+        self.lobby.own().register(link.life().clone());
         Ok(Client::new(link))
     }
 }
 
-impl Described for Shared {
-    fn described(&self) -> &Descriptor {
+impl Model for Shared {
+    fn descriptor(&self) -> &Descriptor {
         &self.descriptor
+    }
+
+    fn engine(self: Arc<Self>) -> execution::Engine {
+        execution::Engine::Remote(Box::new(Engine { shared: self, duration: Duration::ZERO }))
     }
 }
 
@@ -165,7 +169,7 @@ impl Remote for Engine {
 
 impl Engine {
     fn ask(&mut self, request: &Request, goal: Goal, stop: Stop<'_>, shapes: &mut Shapes) -> Result<(), Error> {
-        let mut lease = self.shared.lobby.lease(stop)?;
+        let mut lease = self.shared.lobby.own().lease(stop)?;
         let client = self.shared.ready_client(&mut lease, stop)?;
         let mut no_time = Duration::ZERO;
         let duration = if goal == Goal::Run { &mut self.duration } else { &mut no_time };

@@ -9,18 +9,19 @@ mod engine;
 mod hosted;
 mod local;
 mod request;
+mod running;
 mod threads;
 
 pub use argument::{Argument, Element, Key};
+pub use running::Running;
 pub(crate) use {
     bound::{Bound, Location},
-    engine::{Goal, Remote, Shapes, Stop},
-    request::{Described, Request},
+    engine::{Engine, Goal, Model, Remote, Shapes, Stop},
+    request::Request,
 };
 
 use crate::{Error, Library, Status, TensorInfo, memory::claims::Claim};
 use bound::Role;
-use local::Local;
 use std::{
     fmt,
     marker::PhantomData,
@@ -66,25 +67,16 @@ struct State {
     stop: Arc<AtomicU32>,
 }
 
-enum Engine {
-    Local(Box<Local>),
-    Remote(Box<dyn Remote>),
-}
-
 impl<'data> Execution<'data> {
     /// An execution in this process, with nothing bound.
     pub fn new(library: Arc<Library>) -> Self {
-        Self::with_engine(library.clone(), Engine::Local(Box::new(Local::new(library))))
+        Self::of(library, Arc::default())
     }
 
-    /// An execution in another process, with nothing bound.
-    pub(crate) fn remote(model: Arc<dyn Described>, remote: Box<dyn Remote>) -> Self {
-        Self::with_engine(model, Engine::Remote(remote))
-    }
-
-    fn with_engine(model: Arc<dyn Described>, engine: Engine) -> Self {
-        let (shapes, request) = (Shapes::new(model.described()), Request::new(model));
-        let state = State { request, engine, shapes, is_checked: false, deadline: None, stop: Arc::default() };
+    /// An execution with nothing bound, whose cancel flag is `stop`.
+    pub(crate) fn of(model: Arc<dyn Model>, stop: Arc<AtomicU32>) -> Self {
+        let (shapes, engine) = (Shapes::new(model.descriptor()), model.clone().engine());
+        let state = State { request: Request::new(model), engine, shapes, is_checked: false, deadline: None, stop };
         Self { state: Box::new(state), background: Background::default(), data: PhantomData }
     }
 
@@ -211,31 +203,10 @@ impl<'data> Execution<'data> {
     }
 }
 
-impl Execution<'static> {
-    /// Starts a run on another thread. Borrowed data would not be safe there, so it takes pools and pointers.
-    pub fn start(mut self) -> Running {
-        let canceller = self.canceller();
-        self.background.start(self.state);
-        Running { background: Some(self.background), canceller }
-    }
-}
-
 impl fmt::Debug for Execution<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Request { inputs, outputs, .. } = &self.state.request;
         f.debug_struct("Execution").field("inputs", inputs).field("outputs", outputs).finish_non_exhaustive()
-    }
-}
-
-impl Engine {
-    fn local(&mut self, what: &str) -> Result<&mut Local, Error> {
-        match self {
-            Self::Local(local) => Ok(local),
-            Self::Remote(_) => {
-                let message = format!("a run in a worker process cannot use {what} of the caller's");
-                Err(Error::Run { status: Status::VALUE_ERROR, message })
-            }
-        }
     }
 }
 
@@ -276,48 +247,5 @@ impl Canceller {
     /// Makes the run in progress, or else the next one, end soon with [`Status::CANCELLED`], unless it finishes first.
     pub fn cancel(&self) {
         self.0.store(Stop::CANCELLED, Relaxed);
-    }
-}
-
-/// A run on another thread. Dropping it cancels the run and waits for it.
-#[must_use]
-pub struct Running {
-    /// `None` once the run has been waited for.
-    background: Option<Background>,
-    canceller: Canceller,
-}
-
-impl Running {
-    /// Whether [`wait`](Self::wait) would return at once.
-    pub fn is_done(&self) -> bool {
-        self.background.as_ref().is_none_or(Background::is_done)
-    }
-
-    /// Makes the run end soon with [`Status::CANCELLED`], unless it finishes first. Later runs are not affected.
-    pub fn cancel(&self) {
-        self.canceller.cancel();
-    }
-
-    /// Waits for the run to end, and returns the execution with the outcome.
-    pub fn wait(mut self) -> (Execution<'static>, Result<(), Error>) {
-        let mut background = self.background.take().expect("only `wait` and `drop` take it");
-        let (state, outcome) = background.finish();
-        state.stop.store(0, Relaxed);
-        (Execution { state, background, data: PhantomData }, outcome)
-    }
-}
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        if let Some(mut background) = self.background.take() {
-            self.cancel();
-            drop(background.finish());
-        }
-    }
-}
-
-impl fmt::Debug for Running {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Running").field("is_done", &self.is_done()).finish_non_exhaustive()
     }
 }

@@ -13,7 +13,7 @@ mod driver;
 mod execution;
 mod library;
 mod memory;
-mod raw;
+mod pthread;
 mod runner;
 mod tensor;
 mod weights;
@@ -28,7 +28,7 @@ pub use runner::Runner;
 pub use tensor::{Tensor, TensorRef};
 pub use weights::{Weight, Weights};
 pub use wootz_abi::descriptor::{Descriptor, Dimension, FORMAT_VERSION, TensorInfo, WeightInfo};
-pub use wootz_abi::{DType, Status};
+pub use wootz_abi::{DType, MAX_THREADS, Status};
 
 /// Why a library could not be loaded or run.
 #[derive(Debug, thiserror::Error)]

@@ -9,16 +9,17 @@ use object::{
     read::{archive::ArchiveFile, elf::ElfFile64},
 };
 use std::{
-    error::Error as _,
-    ffi::OsString,
-    fs::{self, File},
+    fs::File,
     num::NonZeroUsize,
     os::unix::fs::MetadataExt,
-    path::Path,
+    path::{self, Path},
     sync::Arc,
 };
-use wootz_abi::{RunFunction, descriptor::DESCRIPTOR_SECTION};
-use wootz_ffi::externals::Externals;
+use wootz_abi::{Arguments, Context, RunFunction, descriptor::DESCRIPTOR_SECTION};
+use wootz_ffi::{
+    dynamic::{self, Handle},
+    externals::Externals,
+};
 
 /// A loaded model. Any number of threads may run it at once.
 #[derive(Debug)]
@@ -42,11 +43,11 @@ impl Library {
 
     fn open(path: &Path) -> Result<Self, String> {
         let (descriptor, handle) = map(path)?;
-        // SAFETY: the descriptor shows a wootz library, whose `wootz_run` has this type.
-        let entry = unsafe { handle.get::<RunFunction>(b"wootz_run") };
-        let entry = *entry.map_err(|_| "it holds linked parameters, and no model to run")?;
+        // SAFETY: the descriptor shows a wootz library, whose `wootz_run` has this type. The weights keep it loaded.
+        let (entry, weights) = (unsafe { handle.function("wootz_run") }, Weights::of(handle)?);
+        let entry = entry.ok_or("it holds linked parameters, and no model to run")?;
         let externals = Externals::find(&descriptor.externals).map_err(|error| error.to_string())?;
-        Ok(Self { descriptor, entry, externals, threads: None, weights: Weights::of(handle)? })
+        Ok(Self { descriptor, entry, externals, threads: None, weights })
     }
 
     /// The signature, weights and options.
@@ -75,6 +76,19 @@ impl Library {
     pub fn runner(&self) -> Runner<'_> {
         Runner::new(self)
     }
+
+    /// Calls `wootz_run` with the library's threads and external functions, and an error buffer.
+    ///
+    /// # Safety
+    /// `context` and `arguments` keep the promises that `wootz_model.h` asks for.
+    #[doc(hidden)] // Shared with the Python package; not a stable interface.
+    #[inline]
+    pub unsafe fn run_raw(&self, mut context: Context, arguments: &mut Arguments) -> Result<(), Error> {
+        context.threads = self.threads.map_or(0, |threads| threads.get() as u64);
+        // SAFETY: the caller's promise.
+        let outcome = unsafe { self.externals.run(self.entry, context, arguments) };
+        outcome.map_err(|(status, error)| Error::Run { status, message: error.message().into() })
+    }
 }
 
 /// Reads the descriptor of a shared library, a static one or an object, without loading it or running any of its code.
@@ -85,7 +99,7 @@ pub fn read_descriptor(path: impl AsRef<Path>) -> Result<Descriptor, Error> {
 }
 
 /// Loads a model or linked parameters.
-pub(crate) fn map(path: &Path) -> Result<(Descriptor, Arc<libloading::Library>), String> {
+pub(crate) fn map(path: &Path) -> Result<(Descriptor, Arc<Handle>), String> {
     let file = open_file(path)?;
     let (descriptor, architecture) = describe(&file)?;
     let (here, target) = (std::env::consts::ARCH, &descriptor.target);
@@ -93,23 +107,17 @@ pub(crate) fn map(path: &Path) -> Result<(Descriptor, Arc<libloading::Library>),
         return Err(format!("it was compiled for {target}, which this {here} machine cannot run"));
     }
     let inode = file.metadata().map_err(|error| error.to_string())?.ino();
-    let name = spell_with_inode(&std::path::absolute(path).map_err(|error| error.to_string())?, inode);
-    let explain = |error: libloading::Error| error.source().map_or(error.to_string(), ToString::to_string);
-    let flags = libloading::os::unix::RTLD_NOW | libloading::os::unix::RTLD_LOCAL;
-    // SAFETY: the descriptor shows a wootz library, which has no initialiser.
-    let handle = unsafe { libloading::os::unix::Library::open(Some(&name), flags) }.map_err(explain)?;
-    if fs::metadata(&name).map_err(|error| error.to_string())?.ino() != inode {
-        return Err("it was replaced while it was being loaded".into());
-    }
-    Ok((descriptor, Arc::new(handle.into())))
+    let path = path::absolute(path).map_err(|error| error.to_string())?;
+    let name = dynamic::spell_with_inode(&path, inode);
+    // SAFETY: the descriptor shows a wootz library, and the caller trusts it as a program.
+    let handle =
+        unsafe { Handle::open(&name) }.map_err(|said| said.replace(&format!("{}: ", name.to_string_lossy()), ""))?;
+    dynamic::check_not_replaced(&path, inode).map_err(|error| error.to_string())?;
+    Ok((descriptor, Arc::new(handle)))
 }
 
 pub(crate) fn open_file(path: &Path) -> Result<File, String> {
-    // Checked first, since opening a pipe would wait for a writer.
-    if !fs::metadata(path).map_err(|error| error.to_string())?.is_file() {
-        return Err("it is not a regular file".into());
-    }
-    File::open(path).map_err(|error| error.to_string())
+    dynamic::open_file(path).map_err(|error| error.to_string())
 }
 
 /// Describes a library that can be loaded.
@@ -137,15 +145,4 @@ fn examine(file: &File) -> Result<(Descriptor, Architecture, ObjectKind), String
     let section = elf.section_by_name(DESCRIPTOR_SECTION).ok_or(FOREIGN)?;
     let descriptor = Descriptor::decode(section.data().map_err(damaged)?).map_err(|error| error.to_string())?;
     Ok((descriptor, elf.architecture(), elf.kind()))
-}
-
-/// Spells an absolute path in a way that no other file at that path shares.
-///
-/// The dynamic loader returns what it already holds under a name without looking at the file. A mapped file keeps
-/// its inode number to itself, so the number's bits go in front, as `/.` and `//.`, which lead nowhere.
-fn spell_with_inode(path: &Path, inode: u64) -> OsString {
-    let bits = (0..u64::BITS - inode.leading_zeros()).map(|bit| if inode >> bit & 1 == 0 { "/." } else { "//." });
-    let mut name = OsString::from(bits.collect::<String>());
-    name.push(path);
-    name
 }

@@ -87,7 +87,6 @@ impl Memory {
     }
 
     fn map(fd: OwnedFd, offset: u64, length: u64, access: Access, name: impl Display) -> Result<Self, Error> {
-        claims::watch_forks();
         let file = File::from(fd);
         // Read before the size, which cannot then be out of date.
         let can_shrink = !rustix::fs::fcntl_get_seals(&file).is_ok_and(|seals| seals.contains(SealFlags::SHRINK));

@@ -3,6 +3,7 @@
 use crate::{Error, TensorRef, library};
 use std::{ffi::c_char, mem::MaybeUninit, path::Path, slice, sync::Arc};
 use wootz_abi::LinkedWeight;
+use wootz_ffi::dynamic::Handle;
 
 type At = unsafe extern "C" fn(u64, *mut LinkedWeight) -> i32;
 type Named = unsafe extern "C" fn(*const c_char, u64, *mut LinkedWeight) -> i32;
@@ -12,7 +13,7 @@ type Named = unsafe extern "C" fn(*const c_char, u64, *mut LinkedWeight) -> i32;
 pub struct Weights {
     at: At,
     named: Named,
-    _handle: Arc<libloading::Library>,
+    _handle: Arc<Handle>,
 }
 
 /// One weight, in the library's read-only memory.
@@ -35,12 +36,11 @@ impl Weights {
         weights.map_err(|reason| Error::Load { path: path.into(), reason })
     }
 
-    pub(crate) fn of(handle: Arc<libloading::Library>) -> Result<Self, String> {
-        let lacking = |_| "it has no look-up of weights; compile it again";
-        // SAFETY: a library with a descriptor exports these with the types in `wootz_model.h`.
-        let (at, named) = unsafe {
-            (*handle.get(b"wootz_weight_at").map_err(lacking)?, *handle.get(b"wootz_weight_named").map_err(lacking)?)
-        };
+    pub(crate) fn of(handle: Arc<Handle>) -> Result<Self, String> {
+        // SAFETY: a library with a descriptor gives these the types in `wootz_model.h`, and `Self` keeps it loaded.
+        let functions = unsafe { handle.function("wootz_weight_at").zip(handle.function("wootz_weight_named")) };
+        let (at, named) =
+            functions.ok_or("a model has been linked into it, but it is not a library compiled by wootz")?;
         Ok(Self { at, named, _handle: handle })
     }
 

@@ -10,7 +10,10 @@ use half::{bf16, f16};
 use serde::Serialize;
 use wootz_runtime::DType;
 
-use crate::failure::{Failure, Result, refuse};
+use crate::{
+    body,
+    failure::{Failure, Result, refuse},
+};
 
 /// The protocol's name for a type.
 pub fn datatype(dtype: DType) -> &'static str {
@@ -44,7 +47,8 @@ pub fn read(json: &str, dtype: DType, shape: &[usize], count: usize) -> Result<V
     let lengths = if is_nested { shape } else { &[count][..] };
     let wrong_nesting = || Failure::bad_request(format!("\"data\" is neither flat nor nested as the shape {shape:?}"));
     // An element takes at least two characters, so a false shape reserves no more than the text could fill.
-    let mut bytes = Vec::with_capacity(count.min(json.len() / 2) * dtype.size());
+    let mut bytes = Vec::new();
+    body::reserve(&mut bytes, count.min(json.len() / 2) * dtype.size())?;
     // How many items each open array has had.
     let mut open = Vec::<usize>::new();
     let mut rest = json;

@@ -39,14 +39,13 @@ use tokio::{
     signal::unix::{SignalKind, signal},
     sync::Semaphore,
 };
-use wootz_runtime::Library;
+use wootz_runtime::{Library, MAX_THREADS};
 
 use crate::{connection::unless, model::Model, regions::Regions, routes::Service, scheduler::Workers};
 
 // Binary tensors are little-endian, and are handed to the model as they come.
 const _: () = assert!(cfg!(target_endian = "little"));
 
-const MAX_THREADS: usize = 1024;
 const LISTEN_BACKLOG: u32 = 1024;
 
 /// Where a server listens, and its limits.

@@ -11,7 +11,8 @@ use core::{
 };
 use wootz_abi::MAX_THREADS;
 
-/// `WOOTZ_NUM_THREADS`, or else the cores that the process may use. Both are read once.
+/// `WOOTZ_NUM_THREADS`, or else the cores that the process may use. Both are read once, and held to
+/// [`MAX_THREADS`].
 pub fn default_threads(failure: &Failure) -> Result<usize> {
     static THREADS: AtomicUsize = AtomicUsize::new(0);
     if THREADS.load(Relaxed) == 0 {
@@ -26,13 +27,14 @@ fn choose_threads(failure: &Failure) -> Result<usize> {
     // SAFETY: `getenv` returns null or a C string, which is read at once.
     let setting = unsafe { sys::getenv(c"WOOTZ_NUM_THREADS".as_ptr()).as_ref().map(|text| CStr::from_ptr(text)) };
     let setting = setting.map_or("", |text| text.to_str().unwrap_or("\u{fffd}")).trim_ascii();
-    match if setting.is_empty() { Ok(0) } else { setting.parse() } {
-        Ok(0) => Ok(affinity().min(cgroup_quota(&read_file).unwrap_or(usize::MAX)).clamp(1, MAX_THREADS)),
-        Ok(threads @ ..=MAX_THREADS) => Ok(threads),
-        _ => Err(fail!(
+    let digit = |count: usize, digit: char| Some((10 * count + digit.to_digit(10)? as usize).min(MAX_THREADS));
+    match setting.chars().try_fold(0, digit) {
+        Some(0) => Ok(affinity().min(cgroup_quota(&read_file).unwrap_or(usize::MAX)).clamp(1, MAX_THREADS)),
+        Some(threads) => Ok(threads),
+        None => Err(fail!(
             failure,
             VALUE_ERROR,
-            "WOOTZ_NUM_THREADS: expected a whole number up to {MAX_THREADS}, but got \"{}\"",
+            "WOOTZ_NUM_THREADS: expected a whole number, but got \"{}\"",
             shortened(setting)
         )),
     }

@@ -9,7 +9,7 @@ use crate::{
     failure::{Failed, Failure, Result, fail, shortened},
     generated::{descriptor, enter_float_mode},
     memory::Memory,
-    objects, sys,
+    objects, sys, tvm_ffi,
 };
 use core::{
     ffi::{CStr, c_void},
@@ -18,12 +18,10 @@ use core::{
     ptr,
     sync::atomic::{AtomicPtr, Ordering},
 };
-use wootz_abi::{Context, DLTensor, DType, External, ObjectHeader, PackedFunction, Status, Value};
-
-// Type indices of tvm-ffi.
-const C_STRING: i32 = 8;
-const ERROR: i32 = 67;
-const FUNCTION: i32 = 68;
+use wootz_abi::{
+    Context, DLTensor, DType, External, ObjectHeader, PackedFunction, Status, Value,
+    type_index::{C_STRING, ERROR, FUNCTION},
+};
 
 /// A contiguous row-major tensor, as generated code describes it.
 #[repr(C)]
@@ -118,7 +116,7 @@ fn in_tvm_ffi(name: &str) -> Option<Found> {
     // SAFETY: `c_api.h` gives the function this type. It leaves null, or a function object and a reference to it.
     unsafe {
         let get: unsafe extern "C" fn(&Bytes, &mut *mut Object<PackedFunction>) -> i32 =
-            transmute(sys::tvm_ffi_symbol(c"TVMFFIFunctionGetGlobal")?);
+            transmute(tvm_ffi::symbol(c"TVMFFIFunctionGetGlobal")?);
         get(&Bytes(name.as_ptr(), name.len()), &mut object);
         let function = object.as_ref()?.1;
         Some(Found { function, handle: object.cast(), owner: Owned(Value::from_pointer(FUNCTION, object)) })
@@ -245,8 +243,7 @@ fn take_raised() -> Option<Owned> {
     let mut error = ptr::null_mut();
     // SAFETY: `c_api.h` gives the function this type. It leaves null, or an error object and a reference to it.
     unsafe {
-        let take: unsafe extern "C" fn(&mut *mut c_void) =
-            transmute(sys::tvm_ffi_symbol(c"TVMFFIErrorMoveFromRaised")?);
+        let take: unsafe extern "C" fn(&mut *mut c_void) = transmute(tvm_ffi::symbol(c"TVMFFIErrorMoveFromRaised")?);
         take(&mut error);
     }
     (!error.is_null()).then(|| Owned(Value::from_pointer(ERROR, error)))

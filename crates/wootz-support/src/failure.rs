@@ -1,20 +1,17 @@
-//! Records why a call failed, and keeps each thread's last message.
+//! Records why a call failed.
 //!
 //! Invariants: the first failure of a call is the one kept, whichever threads report one. A message is UTF-8, has no
 //! NUL inside, and is cut short if it does not fit.
 
-use crate::sys;
 use core::{
     cell::UnsafeCell,
     ffi::{CStr, c_char},
     fmt::{self, Display, Write},
     mem::MaybeUninit,
-    sync::atomic::{AtomicI32, AtomicU32, Ordering::*},
+    sync::atomic::{AtomicI32, Ordering::Relaxed},
 };
-use wootz_abi::Status;
+use wootz_abi::{MESSAGE_BYTES, Status};
 
-/// The longest message, with its NUL.
-const MESSAGE_BYTES: usize = 1024;
 /// The longest kind of error, such as `ValueError`, with its NUL.
 const KIND_BYTES: usize = 64;
 /// A longer name is shortened, to leave room for what is said about it.
@@ -122,44 +119,6 @@ pub fn listed<Items: Iterator<Item: Display>>(items: impl Fn() -> Items) -> impl
     })
 }
 
-const NO_KEY: u32 = u32::MAX;
-/// The pthread key of each thread's last message. It is made by the first failure.
-static KEY: AtomicU32 = AtomicU32::new(NO_KEY);
-
-fn key() -> Option<u32> {
-    let mut key = KEY.load(Acquire);
-    if key != NO_KEY {
-        return Some(key);
-    }
-    // SAFETY: the destructor is libc's, so it outlives this library. The loser of a race deletes a key never used.
-    unsafe {
-        if sys::pthread_key_create(&mut key, sys::free) != 0 {
-            return None;
-        }
-        if let Err(winner) = KEY.compare_exchange(NO_KEY, key, AcqRel, Acquire) {
-            sys::pthread_key_delete(key);
-            key = winner;
-        }
-    }
-    Some(key)
-}
-
-/// Makes `message` what [`wootz_last_error`] returns on this thread.
-pub fn set_last_error(message: &CStr) {
-    let Some(key) = key() else { return };
-    // SAFETY: the key's value is null, or `MESSAGE_BYTES` from `malloc` that only this thread uses.
-    unsafe {
-        let mut buffer = sys::pthread_getspecific(key);
-        if buffer.is_null() {
-            buffer = sys::malloc(MESSAGE_BYTES);
-            if buffer.is_null() || sys::pthread_setspecific(key, buffer) != 0 {
-                return sys::free(buffer);
-            }
-        }
-        copy_message(message, buffer.cast(), MESSAGE_BYTES);
-    }
-}
-
 /// # Safety
 /// `buffer` is writable for `capacity` bytes.
 pub unsafe fn copy_message(message: &CStr, buffer: *mut c_char, capacity: usize) {
@@ -170,29 +129,6 @@ pub unsafe fn copy_message(message: &CStr, buffer: *mut c_char, capacity: usize)
         core::slice::from_raw_parts_mut(buffer.cast(), capacity)
     };
     format_into(buffer, format_args!("{}", message.to_str().unwrap_or_default()));
-}
-
-/// The message of this thread's most recent failure, or an empty string.
-#[cfg_attr(all(wootz_library, not(wootz_freestanding)), unsafe(no_mangle))]
-extern "C" fn wootz_last_error() -> *const c_char {
-    let message = match KEY.load(Acquire) {
-        NO_KEY => core::ptr::null_mut(),
-        // SAFETY: the key was made by `pthread_key_create`.
-        key => unsafe { sys::pthread_getspecific(key) },
-    };
-    if message.is_null() { c"".as_ptr() } else { message.cast() }
-}
-
-/// Gives the key back, since a process has few. The messages of other live threads cannot be reached, and stay.
-pub fn release_key() {
-    let key = KEY.swap(NO_KEY, AcqRel);
-    if key != NO_KEY {
-        // SAFETY: the key was made by `pthread_key_create`, and its value is null or from `malloc`.
-        unsafe {
-            sys::free(sys::pthread_getspecific(key));
-            sys::pthread_key_delete(key);
-        }
-    }
 }
 
 #[cfg(test)]

@@ -20,6 +20,7 @@ mod external;
 mod failure;
 mod generated;
 mod growth;
+mod last_error;
 mod memory;
 mod objects;
 mod packed;
@@ -29,6 +30,7 @@ mod sine;
 mod sort;
 mod strided;
 mod sys;
+mod tvm_ffi;
 
 /// This crate as one position-independent object file, for the baseline CPU of the host's architecture.
 #[cfg(not(wootz_library))]
@@ -83,7 +85,7 @@ static INITIALISER: extern "C" fn() = initialise;
 extern "C" fn finalise() {
     pool::stop();
     memory::release_idle();
-    failure::release_key();
+    last_error::release_key();
 }
 
 #[cfg(all(wootz_library, not(wootz_freestanding)))]

@@ -3,10 +3,11 @@
 use crate::{
     call,
     check::{self, Operand, items, refuse},
-    failure::{self, Failure, Result, fail},
+    failure::{Failure, Result, fail},
     generated::descriptor,
+    last_error,
     memory::Memory,
-    objects, sys,
+    objects, tvm_ffi,
 };
 use core::{
     ffi::{CStr, c_char, c_void},
@@ -22,7 +23,7 @@ unsafe extern "C" fn __tvm_ffi_main(_: *mut c_void, arguments: *const Value, cou
     // SAFETY: the caller vouches for the arguments.
     let _recorded = unsafe { Memory::with(None, &failure, |memory| run(arguments, count, result, memory, &failure)) };
     let Some((_, kind, message)) = failure.recorded() else { return 0 };
-    failure::set_last_error(message);
+    last_error::set(message);
     raise_in_tvm_ffi(kind, message);
     -1
 }
@@ -89,17 +90,18 @@ unsafe fn tensor_of(value: Value, operand: &Operand<'_>) -> Result<DLTensor> {
     tensor.copied().ok_or_else(|| refuse!(operand, VALUE_ERROR, "the tensor is null"))
 }
 
-fn kind_of(type_index: i32) -> impl core::fmt::Display {
+fn kind_of(index: i32) -> impl core::fmt::Display {
+    use wootz_abi::type_index::*;
     core::fmt::from_fn(move |f| {
-        f.write_str(match type_index {
-            Value::NONE => "None",
-            1 => "an integer",
-            2 => "a bool",
-            3 => "a float",
-            8 | 11 | 65 => "a string",
-            Value::ARRAY | 75 => "a list",
-            72 | 76 => "a map",
-            _ => return write!(f, "a value of type index {type_index}"),
+        f.write_str(match index {
+            NONE => "None",
+            INT => "an integer",
+            BOOL => "a bool",
+            FLOAT => "a float",
+            C_STRING | SMALL_STR | STR => "a string",
+            ARRAY | LIST => "a list",
+            MAP | DICT => "a map",
+            _ => return write!(f, "a value of type index {index}"),
         })
     })
 }
@@ -158,7 +160,7 @@ unsafe extern "C" fn allocate_tensor(values: *mut c_void, index: u64, bytes: u64
 /// Stores the error in tvm-ffi's own library, if the process has it: its callers expect one there after a -1.
 #[cold]
 fn raise_in_tvm_ffi(kind: &CStr, message: &CStr) {
-    if let Some(address) = sys::tvm_ffi_symbol(c"TVMFFIErrorSetRaisedFromCStr") {
+    if let Some(address) = tvm_ffi::symbol(c"TVMFFIErrorSetRaisedFromCStr") {
         // SAFETY: the function has this type in tvm-ffi's `c_api.h`.
         unsafe {
             let raise: unsafe extern "C" fn(*const c_char, *const c_char) = core::mem::transmute(address);

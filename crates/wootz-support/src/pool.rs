@@ -13,7 +13,9 @@ use core::{
     ffi::c_void,
     ops::Range,
     ptr,
-    sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize, Ordering::*, fence},
+    sync::atomic::{
+        AtomicBool, AtomicI32, AtomicI64, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize, Ordering::*, fence,
+    },
 };
 use wootz_abi::MAX_THREADS;
 
@@ -23,6 +25,8 @@ pub const MAX_UNITS: u64 = (1 << UNIT_BITS) - 1;
 const SPIN_NANOSECONDS: i64 = 1_000_000;
 /// A spinning thread offers its core this often, in case the thread that it waits for needs it.
 const YIELD_NANOSECONDS: i64 = 4_000;
+/// After the system has refused a thread, it is not asked again for this long.
+const RETRY_NANOSECONDS: i64 = 1_000_000_000;
 
 /// Does a range of units on the thread with the given number.
 pub type Job<'a> = &'a dyn Fn(Range<u64>, usize);
@@ -152,9 +156,9 @@ static STOPPING: Padded<AtomicBool> = Padded(AtomicBool::new(false));
 /// The id of the process that the workers belong to, negated while a caller holds the pool. After a fork it is
 /// neither, which tells the child that it has no workers and no holder.
 static OWNER: AtomicI32 = AtomicI32::new(0);
-/// How many seats have a thread, and how many have been asked to. Only the pool's holder uses these.
+/// How many seats have a thread, and the earliest time to start more. Only the pool's holder uses these.
 static STARTED: AtomicUsize = AtomicUsize::new(0);
-static WANTED: AtomicUsize = AtomicUsize::new(0);
+static RETRY_AT: AtomicI64 = AtomicI64::new(0);
 
 /// Runs `job` over disjoint ranges that cover `0..units`, each with a thread number below `threads`.
 /// `process` is the current process id, and `units` is from 1 to [`MAX_UNITS`].
@@ -166,7 +170,7 @@ pub fn run(process: i32, threads: usize, units: u64, smallest_claim: u64, job: J
     if owner != process {
         forget_workers();
     }
-    if threads > WANTED.load(Relaxed) {
+    if threads > STARTED.load(Relaxed) && sys::now() >= RETRY_AT.load(Relaxed) {
         start_workers(threads);
     }
     let threads = threads.min(STARTED.load(Relaxed));
@@ -204,20 +208,19 @@ fn work(me: usize) {
 
 #[cold]
 fn forget_workers() {
-    for seat in SEATS.iter().take(WANTED.load(Relaxed)) {
+    for seat in SEATS.iter().take(STARTED.load(Relaxed)) {
         seat.share.store(0, Relaxed);
         seat.bell.asleep.store(false, Relaxed);
     }
     REMAINING.0.asleep.store(false, Relaxed);
     STOPPING.0.store(false, Relaxed);
     STARTED.store(1, Relaxed);
-    WANTED.store(1, Relaxed);
+    RETRY_AT.store(0, Relaxed);
 }
 
-/// Starts workers until there are `threads` seats, or the system refuses one. A refusal is not retried.
+/// Starts workers until there are `threads` seats, or the system refuses one.
 #[cold]
 fn start_workers(threads: usize) {
-    WANTED.store(threads, Relaxed);
     let (mut signals, mut blocked) = ([0; _], [u64::MAX; _]);
     // A fault that is blocked kills the process, and a host may want to survive a truncated mapping.
     blocked[0] &= !(1 << (sys::SIGBUS - 1));
@@ -228,6 +231,7 @@ fn start_workers(threads: usize) {
         for (index, seat) in SEATS.iter().enumerate().take(threads).skip(STARTED.load(Relaxed)) {
             seat.bell.value.store(0, Relaxed);
             if sys::pthread_create(seat.thread.as_ptr(), ptr::null(), serve, ptr::without_provenance_mut(index)) != 0 {
+                RETRY_AT.store(sys::now() + RETRY_NANOSECONDS, Relaxed);
                 break;
             }
             STARTED.store(index + 1, Relaxed);

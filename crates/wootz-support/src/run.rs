@@ -5,10 +5,14 @@ use crate::{
     check::{self, items},
     failure::{self, Failure, Result, fail},
     generated::descriptor,
+    last_error,
     memory::Memory,
 };
 use core::ptr;
 use wootz_abi::{ALIGNMENT, Arguments, Binding, Context, Status};
+
+/// No version of a struct will be larger, so a larger size was never set.
+const MAX_STRUCT_BYTES: usize = 4096;
 
 /// # Safety
 /// The arguments keep the promises that `wootz_model.h` asks for.
@@ -23,7 +27,7 @@ unsafe extern "C" fn wootz_run(given: *const Context, arguments: *mut Arguments)
         // SAFETY: the caller vouches for the buffer.
         unsafe { failure::copy_message(message, context.error, context.error_capacity as usize) };
     } else if HOSTED {
-        failure::set_last_error(message);
+        last_error::set(message);
     }
     status
 }
@@ -38,17 +42,24 @@ unsafe fn read_context(given: *const Context, context: &mut Context, failure: &F
     }
     // SAFETY: every context starts with its size.
     let size = unsafe { given.cast::<u64>().read() } as usize;
-    if size == 0 || !size.is_multiple_of(8) || size > 4096 {
+    if size == 0 || !size.is_multiple_of(8) || size > MAX_STRUCT_BYTES {
         return Err(fail!(failure, VALUE_ERROR, "the context's size is {size}: set it to sizeof(WootzContext)"));
     }
     let known = size.min(size_of::<Context>());
     // SAFETY: both hold `known` bytes, which are whole fields, and any bits are valid in each.
-    let newer = unsafe {
+    unsafe {
         ptr::from_mut(context).cast::<u8>().copy_from_nonoverlapping(given.cast(), known);
-        items(given.cast::<u8>().add(known), size - known)
-    };
+        refuse_newer_fields(given, size, "the context sets", failure)
+    }
+}
+
+/// # Safety
+/// `given` points to `size` bytes.
+unsafe fn refuse_newer_fields<T>(given: *const T, size: usize, subject: &str, failure: &Failure) -> Result<()> {
+    // SAFETY: the caller's promise. Nothing is read unless the struct is longer than ours.
+    let newer = unsafe { items(given.wrapping_add(1).cast::<u8>(), size.saturating_sub(size_of::<T>())) };
     if newer.iter().any(|&byte| byte != 0) {
-        return Err(fail!(failure, VALUE_ERROR, "the context sets a field that this library is too old to know"));
+        return Err(fail!(failure, VALUE_ERROR, "{subject} a field that this library is too old to know"));
     }
     Ok(())
 }
@@ -57,9 +68,12 @@ unsafe fn read_context(given: *const Context, context: &mut Context, failure: &F
 /// As for [`wootz_run`].
 unsafe fn run(context: &Context, arguments: *mut Arguments, failure: &Failure) -> Result<()> {
     // SAFETY: the arguments start with their size.
-    if arguments.is_null() || unsafe { arguments.cast::<u64>().read() } < size_of::<Arguments>() as u64 {
+    let size = unsafe { arguments.cast::<u64>().as_ref() }.map_or(0, |&size| size as usize);
+    if !(size_of::<Arguments>()..=MAX_STRUCT_BYTES).contains(&size) {
         return Err(fail!(failure, VALUE_ERROR, "the arguments are null, or their size is not sizeof(WootzArguments)"));
     }
+    // SAFETY: they are as large as they say.
+    unsafe { refuse_newer_fields(arguments, size, "the arguments set", failure) }?;
     // SAFETY: they are at least as large as ours.
     let arguments = unsafe { &mut *arguments };
     let (input_count, output_count) = (arguments.input_count as usize, arguments.output_count as usize);

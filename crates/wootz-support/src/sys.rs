@@ -1,8 +1,7 @@
 //! The functions that support code imports. Their types and constants hold on 64-bit Linux, for glibc and musl.
 
 use core::{
-    ffi::{CStr, c_char, c_int, c_uint, c_void},
-    ptr::NonNull,
+    ffi::{c_char, c_int, c_uint, c_void},
     sync::atomic::AtomicU32,
 };
 
@@ -46,7 +45,6 @@ unsafe extern "C" {
     pub fn pthread_setspecific(key: c_uint, value: *const c_void) -> c_int;
     pub fn dlopen(name: *const c_char, flags: c_int) -> *mut c_void;
     pub fn dlsym(library: *mut c_void, name: *const c_char) -> *mut c_void;
-    pub fn dlclose(library: *mut c_void) -> c_int;
     /// The first of the four words is the name of the library that holds `address`.
     pub fn dladdr(address: *const c_void, info: *mut [*const c_char; 4]) -> c_int;
 }
@@ -61,20 +59,6 @@ unsafe extern "C" {
     pub safe fn wootz_enter_float_mode(flush: u32) -> u64;
     /// Returns to a mode that `wootz_enter_float_mode` gave.
     pub safe fn wootz_restore_float_mode(mode: u64);
-}
-
-/// A function of tvm-ffi's C interface, if the process has loaded that, globally or not.
-pub fn tvm_ffi_symbol(name: &CStr) -> Option<NonNull<c_void>> {
-    // SAFETY: a null handle searches the global symbols. `RTLD_NOLOAD` only finds a library that is loaded already,
-    // so closing the handle does not unload it.
-    unsafe {
-        NonNull::new(dlsym(core::ptr::null_mut(), name.as_ptr())).or_else(|| {
-            let library = NonNull::new(dlopen(c"libtvm_ffi.so".as_ptr(), RTLD_LAZY | RTLD_NOLOAD))?.as_ptr();
-            let address = dlsym(library, name.as_ptr());
-            dlclose(library);
-            NonNull::new(address)
-        })
-    }
 }
 
 /// Nanoseconds since some fixed moment.

@@ -16,7 +16,7 @@
 //! A dimension of an input or output is a tag byte and then: for 0, a size (u64); for 1, a symbol's index (u64); for
 //! 2, text. A type is its place in [`DType::ALL`](crate::DType::ALL). The default is a list of at most one weight's
 //! index, and the aliases a list of inputs' indices (u64 each). The axis (u64) is that of a cache. It is empty for
-//! other tensors. The options are a list of texts. Older libraries lack the axis and the options.
+//! other tensors. The options are a list of texts.
 
 #[cfg(feature = "alloc")]
 mod owned;
@@ -56,12 +56,18 @@ pub enum DescriptorError {
     Damaged,
     /// The format version, which is newer than [`FORMAT_VERSION`].
     Newer(u32),
+    /// A linker has joined the descriptors of several models.
+    Several,
 }
 
 impl fmt::Display for DescriptorError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Damaged => f.write_str("its descriptor is damaged"),
+            Self::Several => f.write_str(
+                "several models have been linked into it; name one of the objects or static libraries that it was \
+                 linked from",
+            ),
             Self::Newer(version) => write!(
                 f,
                 "it has format version {version}, but this wootz reads up to version {FORMAT_VERSION}; \

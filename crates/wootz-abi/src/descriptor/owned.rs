@@ -222,11 +222,11 @@ fn decode_text(item: Item<'_>) -> Option<String> {
 }
 
 fn decode_root(root: Item<'_>, format_version: u32) -> Option<Descriptor> {
-    let [target, modes, symbols, inputs, outputs, weights, externals, messages] = fields(root)?;
+    let [target, modes, symbols, inputs, outputs, weights, externals, messages, options] = fields(root)?;
     Some(Descriptor {
         format_version,
         target: decode_text(target)?,
-        options: root.try_get(8).map_or(Some(Vec::new()), |options| decode_list(options, decode_text))?,
+        options: decode_list(options, decode_text)?,
         strict_math: modes.number()? & STRICT_MATH != 0,
         symbols: decode_list(symbols, decode_text)?,
         inputs: decode_list(inputs, decode_tensor)?,
@@ -241,7 +241,7 @@ fn decode_root(root: Item<'_>, format_version: u32) -> Option<Descriptor> {
 }
 
 fn decode_tensor(tensor: Item<'_>) -> Option<TensorInfo> {
-    let [name, dtype, shape, Item(&[flags]), default, aliases] = fields(tensor)? else { return None };
+    let [name, dtype, shape, Item(&[flags]), default, aliases, axis] = fields(tensor)? else { return None };
     let numbers = |list| decode_list(list, |number| usize::try_from(number.number()?).ok());
     let shape = decode_list(shape, |dimension| {
         Some(match dimension.dimension()? {
@@ -252,7 +252,7 @@ fn decode_tensor(tensor: Item<'_>) -> Option<TensorInfo> {
     })?;
     let [optional, presence, opaque] = [1, 2, 4].map(|bit| flags & bit != 0);
     let (name, default, aliases) = (decode_text(name)?, numbers(default)?.first().copied(), numbers(aliases)?);
-    let cache_axis = tensor.try_get(6).and_then(Item::number).map(|axis| axis as usize);
+    let cache_axis = axis.number().map(|axis| axis as usize);
     Some(TensorInfo { name, dtype: dtype.dtype()?, shape, default, optional, presence, opaque, aliases, cache_axis })
 }
 
@@ -337,15 +337,16 @@ mod tests {
     fn items_added_at_the_end_are_ignored() {
         let items = [&b"y"[..], &[DType::F32 as u8], &list(&[[0u8; 9]]), &[0], &[0; 4], &[0; 4], &[], b"later"];
         let expected = TensorInfo::new("y", DType::F32, vec![Dimension::Fixed(0)]);
-        assert_eq!(decode_tensor(Item(&list(&items))), Some(expected.clone()));
-        assert_eq!(decode_tensor(Item(&list(&items[..6]))), Some(expected));
+        assert_eq!(decode_tensor(Item(&list(&items))), Some(expected));
     }
 
     #[test]
-    fn a_library_that_records_no_options_is_read() {
+    fn joined_descriptors_are_told_from_damage() {
         let bytes = sample().encode().unwrap();
-        let older = fields::<8>(DescriptorView::new(&bytes).unwrap().0).unwrap().map(|item| item.0);
-        assert_eq!(decode_root(Item(&list(&older)), 1), Some(Descriptor { options: vec![], ..sample() }));
+        for padding in [&[][..], &[0; 7]] {
+            assert_eq!(Descriptor::decode(&[&bytes, padding, &bytes].concat()), Err(DescriptorError::Several));
+            assert_eq!(Descriptor::decode(&[&bytes, padding, b"other"].concat()), Err(DescriptorError::Damaged));
+        }
     }
 
     #[test]

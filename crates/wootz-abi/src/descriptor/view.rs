@@ -68,9 +68,14 @@ impl<'a> DescriptorView<'a> {
     /// Checks the header.
     pub fn new(bytes: &'a [u8]) -> Result<Self, DescriptorError> {
         let header = Item(bytes.strip_prefix(&MAGIC).ok_or(DescriptorError::Damaged)?);
-        match (header.word(0), header.word(1)) {
+        let parts = header.word(1).and_then(|length| bytes.get(HEADER_BYTES..)?.split_at_checked(length));
+        // A linker pads each descriptor with zeros to the next one's alignment.
+        let starts_another =
+            |rest: &[u8]| rest[rest.iter().take_while(|&&byte| byte == 0).count()..].starts_with(&MAGIC);
+        match (header.word(0), parts) {
             (Some(version), _) if version > FORMAT_VERSION as usize => Err(DescriptorError::Newer(version as u32)),
-            (Some(1..), Some(length)) if length == bytes.len() - HEADER_BYTES => Ok(Self(Item(&bytes[HEADER_BYTES..]))),
+            (Some(1..), Some((list, []))) => Ok(Self(Item(list))),
+            (Some(1..), Some((_, rest))) if starts_another(rest) => Err(DescriptorError::Several),
             _ => Err(DescriptorError::Damaged),
         }
     }

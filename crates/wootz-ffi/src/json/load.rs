@@ -17,6 +17,11 @@ pub fn from_json(text: &str) -> Result<Value> {
             "the JSON holds no saved objects: \"format\" is not \"{FORMAT}\""
         )));
     }
+    if let Some(newer) = file["version"].as_u64().filter(|&version| version > VERSION) {
+        return Err(Error::value_error(format_args!(
+            "the objects have format version {newer}, but this wootz reads up to version {VERSION}; upgrade wootz"
+        )));
+    }
     if file["version"] != VERSION {
         return Err(malformed(&format!("version {VERSION} of the format"), &file["version"]));
     }

@@ -1,7 +1,7 @@
 //! The services that TVM's kernels call through pointers which their host fills in: memory and threads.
 
-use super::{imports, loader::Handle};
-use crate::{DLDevice, Error};
+use super::imports;
+use crate::{DLDevice, Error, dynamic::Handle};
 use std::{
     env,
     ffi::{c_int, c_void},

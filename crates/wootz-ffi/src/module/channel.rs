@@ -2,14 +2,8 @@
 //!
 //! A loaded library may be bound to its functions or to ours, and be called by either, so both hold every error.
 
-use super::loader::Handle;
-use crate::{Error, ErrorChannel, Object, ObjectHeader, ToArg, Value};
-use std::{
-    ffi::{CStr, c_void},
-    mem::{ManuallyDrop, transmute},
-    ptr::NonNull,
-    sync::OnceLock,
-};
+use crate::{Error, ErrorChannel, Object, ObjectHeader, ToArg, Value, dynamic::Handle};
+use std::{ffi::CStr, mem::ManuallyDrop, ptr::NonNull, sync::OnceLock};
 
 pub const LIBRARY: &CStr = c"libtvm_ffi.so";
 
@@ -26,14 +20,10 @@ fn functions() -> Option<(SetRaised, MoveFromRaised)> {
     static FOUND: OnceLock<(SetRaised, MoveFromRaised)> = OnceLock::new();
     FOUND.get().copied().or_else(|| {
         let library = ManuallyDrop::new(Handle::if_loaded(LIBRARY)?);
-        let addresses = (library.symbol("TVMFFIErrorSetRaised")?, library.symbol("TVMFFIErrorMoveFromRaised")?);
-        // SAFETY: `c_api.h` gives the functions these types.
-        Some(*FOUND.get_or_init(|| unsafe {
-            (
-                transmute::<NonNull<c_void>, SetRaised>(addresses.0),
-                transmute::<NonNull<c_void>, MoveFromRaised>(addresses.1),
-            )
-        }))
+        // SAFETY: `c_api.h` gives the functions these types, and the library stays loaded.
+        let found =
+            unsafe { (library.function("TVMFFIErrorSetRaised")?, library.function("TVMFFIErrorMoveFromRaised")?) };
+        Some(*FOUND.get_or_init(|| found))
     })
 }
 

@@ -12,11 +12,9 @@ mod model;
 mod preface;
 pub(crate) mod survey;
 
-use crate::{Error, ErrorChannel, Function, FunctionLookup, Module, PackedFunction, Result, Tensor};
-use loader::Handle;
+use crate::{Error, ErrorChannel, Function, FunctionLookup, Module, Result, Tensor, dynamic::Handle};
 use std::{
     ffi::c_void,
-    mem::transmute,
     path::Path,
     ptr::{self, NonNull},
     sync::Arc,
@@ -73,16 +71,11 @@ impl FunctionLookup for Library {
     fn lookup(&self, name: &str) -> Result<Option<Function>> {
         // These, such as `__tvm_ffi__library_ctx`, are data.
         let is_data = name.starts_with("_library_");
-        let Some(address) = self.handle.symbol(&format!("__tvm_ffi_{name}")).filter(|_| !is_data) else {
-            return Ok(None);
-        };
         // SAFETY: the name promises a packed function, which takes a null handle, and the owner keeps it loaded.
         let function = unsafe {
-            Function::from_raw(
-                transmute::<NonNull<c_void>, PackedFunction>(address),
-                ptr::null_mut(),
-                self.handle.clone(),
-            )
+            let entry = self.handle.function(&format!("__tvm_ffi_{name}")).filter(|_| !is_data);
+            let Some(entry) = entry else { return Ok(None) };
+            Function::from_raw(entry, ptr::null_mut(), self.handle.clone())
         };
         Ok(Some(match (&self.kind, name) {
             (Kind::Wootz(Some(main)), "main") => main.clone(),

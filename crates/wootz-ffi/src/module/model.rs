@@ -2,20 +2,15 @@
 //!
 //! It goes through `wootz_run`, so that each module has its own external functions, and the library's are untouched.
 
-use super::loader::Handle;
-use crate::{Arg, Array, DLTensor, DType, Error, Function, Result, Tensor, TensorView, Value, externals::Externals};
-use std::{
-    ffi::{CStr, c_void},
-    mem::transmute,
-    ptr::{self, NonNull},
-    sync::Arc,
+use crate::{
+    Arg, Array, DLTensor, DType, Error, Function, Result, Tensor, TensorView, Value, dynamic::Handle,
+    externals::Externals,
 };
+use std::{ffi::c_void, ptr, sync::Arc};
 use wootz_abi::{
-    Arguments, Binding, Context, Output, RunFunction, Status,
+    Arguments, Binding, Context, Output, RunFunction,
     descriptor::{Descriptor, TensorInfo},
 };
-
-const MESSAGE_BYTES: usize = 1024;
 
 unsafe extern "C" {
     fn free(memory: *mut c_void);
@@ -44,10 +39,10 @@ impl Drop for Allocation {
 
 /// The model as a function, if the library has one.
 pub fn entry(library: &Arc<Handle>, descriptor: Descriptor) -> Result<Option<Function>> {
-    let Some(address) = library.symbol("wootz_run") else { return Ok(None) };
+    // SAFETY: a library with a descriptor gives the function this type, and the model keeps it loaded.
+    let Some(run) = (unsafe { library.function("wootz_run") }) else { return Ok(None) };
     let model = Model {
-        // SAFETY: a library with a descriptor gives the function this type.
-        run: unsafe { transmute::<NonNull<c_void>, RunFunction>(address) },
+        run,
         externals: Externals::find(&descriptor.externals)?,
         inputs: descriptor.inputs,
         outputs: descriptor.outputs,
@@ -109,24 +104,9 @@ impl Model {
     /// # Safety
     /// The tensors keep the promises that `wootz_model.h` asks for.
     unsafe fn run(&self, inputs: &[DLTensor], outputs: &mut [Output]) -> Result<()> {
-        let supply = self.externals.supply();
-        let (externals, mut message) = (Vec::from_iter(supply.entries()), [0u8; MESSAGE_BYTES]);
-        let context = Context {
-            externals: externals.as_ptr(),
-            external_count: externals.len() as u64,
-            error: message.as_mut_ptr().cast(),
-            error_capacity: MESSAGE_BYTES as u64,
-            ..Context::default()
-        };
-        // SAFETY: the caller vouches for the tensors, and the rest outlives the call.
-        let status = unsafe { (self.run)(&context, &mut Arguments::new(inputs, outputs)) };
-        if status == Status::OK {
-            return Ok(());
-        }
-        Err(supply.take_failure(status).unwrap_or_else(|| {
-            let message = CStr::from_bytes_until_nul(&message).unwrap_or_default();
-            Error::new(&status.kind().to_string_lossy(), message.to_string_lossy())
-        }))
+        // SAFETY: the caller's promise.
+        let outcome = unsafe { self.externals.run(self.run, Context::default(), &mut Arguments::new(inputs, outputs)) };
+        outcome.map_err(|(_, error)| error)
     }
 }
 

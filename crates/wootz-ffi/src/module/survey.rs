@@ -1,18 +1,12 @@
 //! Learns from a library's file what it is and what it needs, without running any of it.
 
 use super::backend;
-use crate::{Error, Result};
+use crate::{Error, Result, dynamic::open_file};
 use object::{
     Endianness, Object, ObjectKind, ObjectSection, ObjectSymbol, ReadCache, elf,
     read::elf::{ElfFile64, FileHeader},
 };
-use std::{
-    collections::BTreeSet,
-    fs::{self, File},
-    io,
-    os::unix::fs::MetadataExt,
-    path::Path,
-};
+use std::{collections::BTreeSet, io, os::unix::fs::MetadataExt, path::Path};
 use wootz_abi::descriptor::{DESCRIPTOR_SECTION, Descriptor};
 
 pub struct Survey {
@@ -34,16 +28,17 @@ pub enum Origin {
 }
 
 pub fn unreadable(error: io::Error) -> Error {
-    Error::new(if error.kind() == io::ErrorKind::NotFound { "FileNotFoundError" } else { "OSError" }, error)
+    let kind = match error.kind() {
+        io::ErrorKind::NotFound => "FileNotFoundError",
+        io::ErrorKind::InvalidInput => "ValueError",
+        _ => "OSError",
+    };
+    Error::new(kind, error)
 }
 
 /// Reads the library at `path`.
 pub fn survey(path: &Path) -> Result<Survey> {
-    // Checked first, since opening a pipe would wait for a writer.
-    if !fs::metadata(path).map_err(unreadable)?.is_file() {
-        return Err(Error::value_error("it is not a regular file"));
-    }
-    let file = File::open(path).map_err(unreadable)?;
+    let file = open_file(path).map_err(unreadable)?;
     let (inode, cache) = (file.metadata().map_err(unreadable)?.ino(), ReadCache::new(&file));
     let not_a_library = || Error::value_error("it is not a 64-bit shared library");
     if object::FileKind::parse(&cache).ok() != Some(object::FileKind::Elf64) {
@@ -74,7 +69,8 @@ pub fn survey(path: &Path) -> Result<Survey> {
     // TVM leaves no mark as such. It reports wrong arguments in parts, and brings its own f16 conversions.
     let by_tvm =
         !slots.is_empty() || imports.contains("TVMFFIErrorSetRaisedFromCStrParts") || exports.contains("__truncsfhf2");
-    let origin = match file.section_by_name(DESCRIPTOR_SECTION) {
+    // Another maker's library has a descriptor too if a model was linked into it, but not the model's plain symbols.
+    let origin = match file.section_by_name(DESCRIPTOR_SECTION).filter(|_| exports.contains("wootz_weight_at")) {
         Some(section) => {
             // Our libraries ask for these while they run, so that they also load where there are none.
             imports.extend(["TVMFFIErrorSetRaisedFromCStr", "TVMFFIErrorSetRaisedFromCStrParts"].map(String::from));

@@ -99,7 +99,10 @@ fn bad_files_are_refused_with_the_cause() {
         assert_eq!(failure(load_nodes(node)), format!("ValueError: node 0: {cause}"));
     }
     let newer = SAVED.replace("\"version\":1", "\"version\":2");
-    assert_eq!(failure(from_json(&newer)), "ValueError: expected version 1 of the format, but found 2");
+    assert_eq!(
+        failure(from_json(&newer)),
+        "ValueError: the objects have format version 2, but this wootz reads up to version 1; upgrade wootz"
+    );
     assert!(failure(from_json("[]")).contains("holds no saved objects"));
 }
 

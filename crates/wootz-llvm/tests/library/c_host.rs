@@ -31,10 +31,15 @@ fn a_c_host_can_fork_unload_and_do_without_threads() {
     {
         run(scenario, "3");
     }
-    let refusal = |got| format!("ValueError: WOOTZ_NUM_THREADS: expected a whole number up to 1024, but got \"{got}\"");
-    for (setting, expected) in
-        [("", "1"), ("0", "1"), (" 5 ", "5"), ("two", &refusal("two")), ("1025", &refusal("1025"))]
-    {
+    let refusal = |got| format!("ValueError: WOOTZ_NUM_THREADS: expected a whole number, but got \"{got}\"");
+    for (setting, expected) in [
+        ("", "1"),
+        ("0", "1"),
+        (" 5 ", "5"),
+        ("two", &refusal("two")),
+        ("-1", &refusal("-1")),
+        (&"9".repeat(30), "1024"),
+    ] {
         assert_eq!(run("print-threads-on-one-core", setting), expected);
     }
 }

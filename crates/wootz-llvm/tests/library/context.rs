@@ -122,9 +122,9 @@ fn the_error_buffer_gets_what_fits() {
 }
 
 #[test]
-fn older_and_newer_contexts_work_unless_they_ask_for_the_unknown() {
+fn older_and_newer_structs_work_unless_they_ask_for_the_unknown() {
     #[repr(C)]
-    struct Newer(Context, u64);
+    struct Newer<T>(T, u64);
     let (library, mut rows) = (Model::scale(FACTORS).load(), Rows::new());
     let [x, ids, y, twice] = rows.tensors();
     let run = |context: *const Context| {
@@ -137,7 +137,15 @@ fn older_and_newer_contexts_work_unless_they_ask_for_the_unknown() {
     assert_eq!(run(&bad), Status::VALUE_ERROR);
     assert_eq!(run(&Context { size: 16, ..bad }), Status::OK);
     assert_eq!(run(&Context { size: 0, ..Context::default() }), Status::VALUE_ERROR);
-    let newer = Context { size: size_of::<Newer>() as u64, ..Context::default() };
+    let newer = Context { size: size_of::<Newer<Context>>() as u64, ..Context::default() };
     assert_eq!(run(ptr::from_ref(&Newer(newer, 0)).cast()), Status::OK);
     assert_eq!(run(ptr::from_ref(&Newer(newer, 1)).cast()), Status::VALUE_ERROR);
+
+    for (field, expected) in [(0, Status::OK), (1, Status::VALUE_ERROR)] {
+        let (inputs, mut outputs) = ([x, ids], [y, twice].map(|tensor| Output::new(Binding::EXACT, tensor)));
+        let size = size_of::<Newer<Arguments>>() as u64;
+        let mut newer = Newer(Arguments { size, ..Arguments::new(&inputs, &mut outputs) }, field);
+        // SAFETY: the arguments are as large as they say.
+        assert_eq!(unsafe { (library.run)(ptr::null(), (&raw mut newer).cast()) }, expected);
+    }
 }

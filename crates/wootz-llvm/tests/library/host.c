@@ -152,6 +152,7 @@ int main(int count, char** arguments) {
     } else if (!strcmp(scenario, "no-threads")) {
         threads_allowed = 0;
         assert(run(1, NULL) == 3 && count_threads() == 1);
+        for (threads_allowed = 2; count_threads() < 3; usleep(50000)) assert(run(1, NULL) == 3);
     } else if (!strcmp(scenario, "repeat")) {
         assert(run(3, NULL) == 3 && allocations > 0);
         allocations = 0;

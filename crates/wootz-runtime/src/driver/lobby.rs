@@ -7,9 +7,10 @@ use super::{client::Client, link::next_look, process::Life};
 use crate::{Error, execution::Stop};
 use std::{
     collections::VecDeque,
+    mem,
     num::NonZeroUsize,
     process,
-    sync::{Condvar, Mutex, MutexGuard, PoisonError},
+    sync::{Condvar, Mutex, MutexGuard, OnceLock, PoisonError, TryLockError},
     thread,
 };
 
@@ -17,12 +18,13 @@ pub struct Lobby {
     state: Mutex<State>,
     changed: Condvar,
     limit: NonZeroUsize,
+    /// The process that all this belongs to, and what replaces it in a forked child.
+    process: u32,
+    successor: OnceLock<Box<Lobby>>,
 }
 
 #[derive(Default)]
 struct State {
-    /// The process that all this belongs to.
-    process: u32,
     /// The last to come back is the next to go, since it may still be awake.
     idle: Vec<Client>,
     lent: usize,
@@ -40,24 +42,31 @@ pub struct Lease<'a> {
 
 impl Lobby {
     pub fn new(limit: NonZeroUsize) -> Self {
-        Self { state: Mutex::default(), changed: Condvar::new(), limit }
+        Self {
+            state: Mutex::default(),
+            changed: Condvar::new(),
+            limit,
+            process: process::id(),
+            successor: OnceLock::new(),
+        }
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn lock_as_owner(&self) -> MutexGuard<'_, State> {
-        let (process, mut state) = (process::id(), self.lock());
-        if state.process != process {
-            *state = State { process, ..State::default() };
+    /// The lobby of this process. Another thread may have held the lock at a fork, so a child never takes it.
+    pub fn own(&self) -> &Self {
+        if self.process == process::id() {
+            self
+        } else {
+            self.successor.get_or_init(|| Self::new(self.limit).into()).own()
         }
-        state
     }
 
     /// Waits for a turn, unless `stop` comes first.
     pub fn lease(&self, stop: Stop<'_>) -> Result<Lease<'_>, Error> {
-        let mut state = self.lock_as_owner();
+        let mut state = self.lock();
         state.last_ticket += 1;
         let (ticket, mut waited) = (state.last_ticket, Ok(()));
         state.queue.push_back(ticket);
@@ -87,7 +96,16 @@ impl Lobby {
     }
 
     pub fn process_ids(&self) -> Vec<u32> {
-        self.lock_as_owner().lives.iter().filter(|life| !life.has_ended()).map(Life::id).collect()
+        self.lock().lives.iter().filter(|life| !life.has_ended()).map(Life::id).collect()
+    }
+}
+
+impl Drop for Lobby {
+    fn drop(&mut self) {
+        // Only a fork can leave the lock held, and then the state may be half changed.
+        if matches!(self.state.try_lock(), Err(TryLockError::WouldBlock)) {
+            mem::forget(mem::take(&mut self.state));
+        }
     }
 }
 

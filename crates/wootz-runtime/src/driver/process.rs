@@ -7,6 +7,7 @@
 //! a keeper thread of its own, which does nothing but wait for it.
 
 use super::mailbox::Mailbox;
+use crate::pthread::{self, Joinable};
 use rustix::{
     io::retry_on_intr,
     process::{
@@ -15,18 +16,17 @@ use rustix::{
     },
 };
 use std::{
-    io, mem,
+    io,
     os::unix::process::CommandExt,
     process::{Command, ExitStatus},
-    sync::{Arc, Mutex, OnceLock, PoisonError, mpsc},
-    thread::{self, JoinHandle},
+    sync::{Arc, Mutex, OnceLock, PoisonError},
 };
 
 pub struct Process {
     /// The process that started it. A forked copy of that process has no say over it.
     parent: Pid,
     pub life: Life,
-    keeper: Option<JoinHandle<()>>,
+    keeper: Option<Joinable>,
 }
 
 /// What anyone may ask about a process.
@@ -56,6 +56,7 @@ impl Life {
 
 #[derive(Default)]
 struct Fate {
+    start: OnceLock<io::Result<Pid>>,
     /// Held while the process is reaped, so that nobody signals an id that has become another process's.
     reaping: Mutex<()>,
     /// The status is missing if the application reaps its children itself.
@@ -76,17 +77,17 @@ impl Process {
                 if getppid() == Some(parent) { Ok(()) } else { Err(io::ErrorKind::BrokenPipe.into()) }
             })
         };
-        let (fate, (report, started)) = (Arc::<Fate>::default(), mpsc::channel());
+        let fate = Arc::<Fate>::default();
         let kept = Arc::clone(&fate);
-        let keeper = thread::Builder::new().name("wootz-keeper".into()).spawn(move || {
+        let keeper = pthread::spawn(c"wootz-keeper", move || {
             let child = command.spawn();
             drop(command);
             let mut child = match child {
                 Ok(child) => child,
-                Err(error) => return drop(report.send(Err(error))),
+                Err(error) => return drop(kept.start.set(Err(error))),
             };
             let id = Pid::from_child(&child);
-            let _ = report.send(Ok(id));
+            kept.start.get_or_init(|| Ok(id));
             let exited = retry_on_intr(|| waitid(WaitId::Pid(id), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT));
             let _reaping = kept.reaping.lock().unwrap_or_else(PoisonError::into_inner);
             if exited.is_ok() {
@@ -95,16 +96,19 @@ impl Process {
             kept.end.get_or_init(|| child.wait().ok());
             mailbox.header().reply.ring();
         })?;
-        let id = started.recv().map_err(io::Error::other)??;
-        Ok(Self { parent, life: Life { id, fate }, keeper: Some(keeper) })
+        match fate.start.wait() {
+            &Ok(id) => Ok(Self { parent, life: Life { id, fate }, keeper: Some(keeper) }),
+            Err(error) => {
+                // SAFETY: this process has just started it.
+                unsafe { keeper.join() };
+                Err(io::Error::new(error.kind(), error.to_string()))
+            }
+        }
     }
 
     /// Returns once the process is gone, and so writes to no pool any more.
     pub fn kill(&mut self) {
-        let Some(keeper) = self.keeper.take() else { return };
-        if getpid() != self.parent {
-            return mem::forget(keeper); // The thread does not exist after a fork.
-        }
+        let Some(keeper) = self.keeper.take().filter(|_| getpid() == self.parent) else { return };
         let reaping = self.life.fate.reaping.lock().unwrap_or_else(PoisonError::into_inner);
         if !self.life.has_ended() {
             // The second call is for a worker that has left its group. Either fails only if there is nothing to kill.
@@ -112,7 +116,8 @@ impl Process {
             let _ = kill_process(self.life.id, Signal::KILL);
         }
         drop(reaping);
-        let _ = keeper.join();
+        // SAFETY: this is the process that started it.
+        unsafe { keeper.join() };
     }
 }
 

@@ -1,11 +1,49 @@
 //! What stands between a checked request and whatever runs it, here or in another process.
 
-use super::request::Request;
-use crate::{Descriptor, Error, Status};
+use super::{local::Local, request::Request};
+use crate::{Descriptor, Error, Library, Status};
 use std::{
-    sync::atomic::{AtomicU32, Ordering::Relaxed},
+    sync::{
+        Arc,
+        atomic::{AtomicU32, Ordering::Relaxed},
+    },
     time::Instant,
 };
+
+/// What executions are made from.
+pub(crate) trait Model: Send + Sync {
+    fn descriptor(&self) -> &Descriptor;
+
+    /// What runs one execution's requests.
+    fn engine(self: Arc<Self>) -> Engine;
+}
+
+impl Model for Library {
+    fn descriptor(&self) -> &Descriptor {
+        self.descriptor()
+    }
+
+    fn engine(self: Arc<Self>) -> Engine {
+        Engine::Local(Box::new(Local::new(self)))
+    }
+}
+
+pub(crate) enum Engine {
+    Local(Box<Local>),
+    Remote(Box<dyn Remote>),
+}
+
+impl Engine {
+    pub(super) fn local(&mut self, what: &str) -> Result<&mut Local, Error> {
+        match self {
+            Self::Local(local) => Ok(local),
+            Self::Remote(_) => {
+                let message = format!("a run in a worker process cannot use {what} of the caller's");
+                Err(Error::Run { status: Status::VALUE_ERROR, message })
+            }
+        }
+    }
+}
 
 /// What is wanted of a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

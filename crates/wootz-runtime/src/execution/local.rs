@@ -6,7 +6,7 @@ use super::{
     request::Request,
     threads::Alarm,
 };
-use crate::{DType, Dimension, Error, Library, Status, TensorInfo, raw};
+use crate::{DType, Dimension, Error, Library, Status, TensorInfo};
 use std::{
     cell::Cell,
     ffi::{CStr, c_void},
@@ -17,10 +17,9 @@ use std::{
         atomic::{AtomicU32, AtomicU64, Ordering::Relaxed},
     },
 };
-use wootz_abi::{ALIGNMENT, Arguments, Binding, Context, DLTensor, External, MAX_THREADS, Output, Task};
+use wootz_abi::{ALIGNMENT, Arguments, Binding, Context, DLTensor, External, MAX_THREADS, MESSAGE_BYTES, Output, Task};
 use wootz_ffi::externals::Supply;
 
-const MESSAGE_BYTES: usize = 1024;
 /// Every element of an absent input, by strides of 0.
 static ZERO: u64 = 0;
 /// The two values of a presence input.
@@ -28,7 +27,7 @@ static TRUTH: [u8; 2] = [0, 1];
 
 pub(super) type ParallelFor = dyn Fn(usize, &(dyn Fn(usize) + Sync)) + Send;
 
-pub(super) struct Local {
+pub(crate) struct Local {
     library: Arc<Library>,
     pub parallel_for: Option<Box<ParallelFor>>,
     supply: Supply,
@@ -111,7 +110,7 @@ impl Local {
         if request.outputs.iter().any(|bound| bound.shape().is_some() && shapes.get(bound.index).is_none()) {
             // That shape depends on data, so it takes a run to find. Measuring has left every output omitted.
             let (status, _) = self.call(request, Context { cancel: stop.flag, ..Context::default() }, shapes);
-            self.supply.take_failure(status);
+            self.failure(status); // A function's failure must not be left for the next run.
         }
         request.check_output_shapes(shapes)
     }
@@ -128,7 +127,8 @@ impl Local {
     }
 
     fn failure(&self, status: Status) -> Error {
-        raw::failure(status, CStr::from_bytes_until_nul(&self.message).unwrap_or_default(), Some(&self.supply))
+        let error = self.supply.failure(status, CStr::from_bytes_until_nul(&self.message).unwrap_or_default());
+        Error::Run { status, message: error.message().into() }
     }
 
     /// Fills in the tensors that `wootz_run` takes. They point into `request`.

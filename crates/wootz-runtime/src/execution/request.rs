@@ -6,31 +6,14 @@
 use super::{
     argument::{Argument, Key},
     bound::{Bound, Location, Operand, Role},
-    engine::Shapes,
+    engine::{Model, Shapes},
 };
-use crate::{Descriptor, Dimension, Error, Library, Status};
+use crate::{Descriptor, Dimension, Error, Status};
 use std::{mem, num::NonZeroUsize, sync::Arc};
-
-/// Something that keeps a descriptor alive.
-pub(crate) trait Described: Send + Sync {
-    fn described(&self) -> &Descriptor;
-}
-
-impl Described for Descriptor {
-    fn described(&self) -> &Descriptor {
-        self
-    }
-}
-
-impl Described for Library {
-    fn described(&self) -> &Descriptor {
-        self.descriptor()
-    }
-}
 
 /// What an engine is asked to run. The inputs and outputs are numbered as an execution numbers them.
 pub(crate) struct Request {
-    model: Arc<dyn Described>,
+    pub(super) model: Arc<dyn Model>,
     pub inputs: Vec<Bound>,
     pub outputs: Vec<Bound>,
     pub threads: Option<NonZeroUsize>,
@@ -41,8 +24,8 @@ pub(crate) struct Request {
 }
 
 impl Request {
-    pub(super) fn new(model: Arc<dyn Described>) -> Self {
-        let Descriptor { inputs, outputs, .. } = model.described();
+    pub(super) fn new(model: Arc<dyn Model>) -> Self {
+        let Descriptor { inputs, outputs, .. } = model.descriptor();
         let rank = inputs.iter().chain(outputs).map(|info| info.shape.len()).max().unwrap_or(0);
         let listed = (0..inputs.len()).filter(|&index| !inputs[index].presence);
         Self {
@@ -57,7 +40,7 @@ impl Request {
     }
 
     pub fn descriptor(&self) -> &Descriptor {
-        self.model.described()
+        self.model.descriptor()
     }
 
     pub(super) fn all(&self) -> impl Iterator<Item = &Bound> + Clone {

@@ -3,8 +3,12 @@
 //! Each starts when it is first needed, serves every later run without allocating, and is joined when it is dropped.
 
 use super::{State, engine::Stop};
-use crate::{Error, Status};
+use crate::{
+    Error, Status,
+    pthread::{self, Joinable},
+};
 use std::{
+    ffi::CStr,
     mem,
     panic::{self, AssertUnwindSafe},
     process,
@@ -12,7 +16,6 @@ use std::{
         Arc, Condvar, Mutex, MutexGuard, PoisonError,
         atomic::{AtomicU32, Ordering::Relaxed},
     },
-    thread::{self, JoinHandle},
     time::Instant,
 };
 
@@ -40,20 +43,24 @@ impl<T> Mailbox<T> {
 
 struct Thread<T> {
     mailbox: Arc<Mailbox<T>>,
-    handle: Option<JoinHandle<()>>,
-    /// A forked child has the memory, but not the thread.
+    handle: Option<Joinable>,
     process: u32,
 }
 
 impl<T: Default + Send + 'static> Thread<T> {
-    fn ensure<'a>(slot: &'a mut Option<Self>, name: &str, body: fn(&Mailbox<T>)) -> Result<&'a Mailbox<T>, Error> {
-        let thread = match slot.take().filter(|thread| thread.process == process::id()) {
+    fn ensure<'a>(
+        slot: &'a mut Option<Self>,
+        name: &'static CStr,
+        body: fn(&Mailbox<T>),
+    ) -> Result<&'a Mailbox<T>, Error> {
+        let thread = match slot.take().filter(|thread| !thread.is_parents()) {
             Some(thread) => thread,
             None => {
                 let mailbox = Arc::new(Mailbox { value: Mutex::new(Some(T::default())), changed: Condvar::new() });
                 let theirs = Arc::clone(&mailbox);
-                let handle = thread::Builder::new().name(name.into()).spawn(move || body(&theirs)).map_err(|why| {
-                    Error::Run { status: Status::OUT_OF_MEMORY, message: format!("cannot start a thread: {why}") }
+                let handle = pthread::spawn(name, move || body(&theirs)).map_err(|why| Error::Run {
+                    status: Status::OUT_OF_MEMORY,
+                    message: format!("cannot start a thread: {why}"),
                 })?;
                 Self { mailbox, handle: Some(handle), process: process::id() }
             }
@@ -62,14 +69,20 @@ impl<T: Default + Send + 'static> Thread<T> {
     }
 }
 
+impl<T> Thread<T> {
+    /// Whether this is a forked child, which has the thread's memory but not the thread. Its lock may be held for good.
+    fn is_parents(&self) -> bool {
+        self.process != process::id()
+    }
+}
+
 impl<T> Drop for Thread<T> {
     fn drop(&mut self) {
-        let handle = self.handle.take();
-        if self.process != process::id() {
-            return mem::forget(handle);
+        if let Some(handle) = self.handle.take().filter(|_| !self.is_parents()) {
+            self.mailbox.put(None);
+            // SAFETY: this process started it.
+            unsafe { handle.join() };
         }
-        self.mailbox.put(None);
-        handle.map(JoinHandle::join);
     }
 }
 
@@ -86,7 +99,7 @@ pub(super) struct Alarm(Option<Thread<Setting>>);
 
 impl Alarm {
     pub fn set(&mut self, deadline: Instant, flag: &Arc<AtomicU32>) -> Result<(), Error> {
-        let mailbox = Thread::ensure(&mut self.0, "wootz-deadline", Self::watch)?;
+        let mailbox = Thread::ensure(&mut self.0, c"wootz-deadline", Self::watch)?;
         if let Some(setting) = &mut *mailbox.lock() {
             setting.armed = Some((deadline, Arc::clone(flag)));
             if setting.wakes_at.is_none_or(|time| deadline < time) {
@@ -140,25 +153,29 @@ pub(super) struct Background {
 
 impl Background {
     pub fn start(&mut self, mut state: Box<State>) {
-        match state.check().and_then(|()| Thread::ensure(&mut self.thread, "wootz-execution", Self::serve)) {
+        match state.check().and_then(|()| Thread::ensure(&mut self.thread, c"wootz-execution", Self::serve)) {
             Ok(mailbox) => mailbox.put(Some(Job::Waiting(state))),
             Err(error) => self.refused = Some((state, error)),
         }
     }
 
     pub fn is_done(&self) -> bool {
-        let is_done = |thread: &Thread<Job>| matches!(*thread.mailbox.lock(), Some(Job::Done(..)));
+        let is_done =
+            |thread: &Thread<Job>| thread.is_parents() || matches!(*thread.mailbox.lock(), Some(Job::Done(..)));
         self.refused.is_some() || self.thread.as_ref().is_some_and(is_done)
     }
 
-    /// Waits for the run that [`Self::start`] began.
-    pub fn finish(&mut self) -> (Box<State>, Result<(), Error>) {
+    /// Waits for the run that [`Self::start`] began. `None` means that a fork left it unfinished, in the parent.
+    pub fn finish(&mut self) -> Option<(Box<State>, Result<(), Error>)> {
         if let Some((state, error)) = self.refused.take() {
-            return (state, Err(error));
+            return Some((state, Err(error)));
         }
-        let mailbox = &self.thread.as_ref().expect("a run was started").mailbox;
-        match mailbox.wait_while(|job| !matches!(job, Job::Done(..))).replace(Job::None) {
-            Some(Job::Done(state, outcome)) => (state, outcome),
+        let thread = self.thread.as_ref().expect("a run was started");
+        if thread.is_parents() && !matches!(*thread.mailbox.value.try_lock().ok()?, Some(Job::Done(..))) {
+            return None;
+        }
+        match thread.mailbox.wait_while(|job| !matches!(job, Job::Done(..))).replace(Job::None) {
+            Some(Job::Done(state, outcome)) => Some((state, outcome)),
             _ => unreachable!("only dropping closes the mailbox"),
         }
     }

@@ -6,15 +6,10 @@
 
 use crate::Error;
 use std::{
-    cell::Cell,
-    ffi::c_int,
-    mem::ManuallyDrop,
-    sync::{
-        Condvar, Mutex, MutexGuard, PoisonError,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
+    sync::{Condvar, PoisonError},
     time::Duration,
 };
+use wootz_ffi::fork::{ForkSafe, ProcessWide};
 
 /// How often a waiter asks whether to give up.
 const POLL: Duration = Duration::from_millis(1);
@@ -53,43 +48,20 @@ impl Table {
     }
 }
 
-static TABLE: Mutex<Table> = Mutex::new(Table { extents: Vec::new(), last_number: 0, waiters: 0 });
+impl ProcessWide for Table {
+    fn home() -> &'static ForkSafe<Self> {
+        static TABLE: ForkSafe<Table> = ForkSafe::new(Table { extents: Vec::new(), last_number: 0, waiters: 0 });
+        &TABLE
+    }
+
+    /// The threads that would release these claims are not there.
+    fn reset_in_child(&mut self) {
+        self.extents.clear();
+        self.waiters = 0;
+    }
+}
+
 static RELEASED: Condvar = Condvar::new();
-
-fn table() -> MutexGuard<'static, Table> {
-    TABLE.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// Has every later fork empty the child's table, since the threads that would release its claims are not there.
-///
-/// Comparing process ids would cost each run a system call, and would not free a lock that was held during the fork.
-pub(super) fn watch_forks() {
-    unsafe extern "C" {
-        fn pthread_atfork(before: extern "C" fn(), in_parent: extern "C" fn(), in_child: extern "C" fn()) -> c_int;
-    }
-    thread_local! {
-        /// It has no destructor, so that a thread can fork even while it ends.
-        static LOCKED: Cell<Option<ManuallyDrop<MutexGuard<'static, Table>>>> = const { Cell::new(None) };
-    }
-    extern "C" fn before() {
-        LOCKED.set(Some(ManuallyDrop::new(table())));
-    }
-    extern "C" fn in_parent() {
-        drop(LOCKED.take().map(ManuallyDrop::into_inner));
-    }
-    extern "C" fn in_child() {
-        if let Some(mut table) = LOCKED.take().map(ManuallyDrop::into_inner) {
-            table.extents.clear();
-            table.waiters = 0;
-        }
-    }
-    // A `Once` that a fork interrupted would block the child for ever.
-    static IS_WATCHING: AtomicBool = AtomicBool::new(false);
-    // SAFETY: the handlers only take and release the table's lock, and no thread forks while it holds that.
-    if !IS_WATCHING.swap(true, Relaxed) && unsafe { pthread_atfork(before, in_parent, in_child) } != 0 {
-        IS_WATCHING.store(false, Relaxed);
-    }
-}
 
 /// The right to use some extents, until it is dropped. A claim on nothing has no number.
 pub(crate) struct Claim(Option<u64>);
@@ -103,9 +75,9 @@ impl Claim {
         if extents.clone().next().is_none() {
             return Ok(Self(None));
         }
-        let mut table = table();
+        let mut table = Table::lock();
         if table.extents.capacity() == 0 {
-            table.extents.reserve(ROOM);
+            let _short_of_memory = table.extents.try_reserve(ROOM);
         }
         table.last_number += 1;
         let number = table.last_number;
@@ -127,7 +99,7 @@ impl Claim {
 impl Drop for Claim {
     fn drop(&mut self) {
         let Some(number) = self.0 else { return };
-        let mut table = table();
+        let mut table = Table::lock();
         table.extents.retain(|&(holder, _)| holder != number);
         // Waking nobody would still cost a system call.
         if table.waiters > 0 {
@@ -141,7 +113,7 @@ mod tests {
     use super::*;
     use crate::{Memory, Status};
     use rustix::process::{Pid, WaitOptions, waitpid};
-    use std::{sync::mpsc, thread, time::Instant};
+    use std::{ffi::c_int, sync::mpsc, thread, time::Instant};
 
     /// Claims one byte, and goes on waiting for as long as `waits` says.
     fn claim(pool: &Memory, offset: u64, writes: bool, waits: impl Fn() -> bool) -> Option<Claim> {

@@ -116,6 +116,32 @@ fn a_background_run_hands_the_execution_back() {
 }
 
 #[test]
+fn a_forked_child_does_not_wait_for_its_parents_run() {
+    unsafe extern "C" {
+        fn fork() -> i32;
+        fn waitpid(child: i32, status: &mut i32, options: i32) -> i32;
+        safe fn alarm(seconds: u32) -> u32;
+        safe fn _exit(status: i32) -> !;
+    }
+    let ((running, release, sum), (dropped, release_too, _), mut status) = (held(), held(), -1);
+    // SAFETY: the child uses only the runtime and the allocator, which allow for a fork, and then exits.
+    let child = unsafe { fork() };
+    if child == 0 {
+        alarm(100);
+        drop(dropped);
+        let (is_done, (execution, outcome)) = (running.is_done(), running.wait());
+        let is_cancelled = matches!(outcome, Err(wootz::RuntimeError::Run { status: Status::CANCELLED, .. }));
+        _exit((!(is_done && is_cancelled && execution.inputs().len() == 2 && ready().run().is_ok())).into());
+    }
+    // SAFETY: the status is writable.
+    let outcome = (unsafe { waitpid(child, &mut status, 0) }, status);
+    drop((release, release_too));
+    assert_eq!(outcome, (child, 0));
+    running.wait().1.unwrap();
+    assert_twos(&sum);
+}
+
+#[test]
 fn cancelling_stops_one_run() {
     let (running, release, sum) = held();
     running.cancel();

@@ -98,12 +98,17 @@ impl Fenced {
     }
 }
 
+/// Half of the least that hosts give a thread. Every template has to fit, at every width.
+const STACK_BYTES: usize = 64 << 10;
+
 pub fn run(library: &Library, inputs: &[Tensor]) -> Result<Vec<Tensor>, String> {
     let fenced: Vec<Fenced> = inputs.iter().map(|input| Fenced::new(input.bytes())).collect();
     let pairs = inputs.iter().zip(&fenced);
     let views: Vec<_> =
         pairs.map(|(x, copy)| TensorRef { dtype: x.dtype(), shape: x.shape(), bytes: copy.bytes() }).collect();
-    let outputs = library.run(&views).map_err(|error| error.to_string())?;
+    let small = std::thread::Builder::new().stack_size(STACK_BYTES);
+    let outputs = std::thread::scope(|scope| small.spawn_scoped(scope, || library.run(&views)).unwrap().join());
+    let outputs = outputs.unwrap().map_err(|error| error.to_string())?;
     Ok(outputs.iter().map(|y| Tensor::new(y.dtype(), y.shape().into(), y.bytes().to_vec()).unwrap()).collect())
 }
 
