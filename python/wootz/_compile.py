@@ -1,7 +1,6 @@
 """Compiles and loads models. Nothing is left on disk: a model keeps its library mapped."""
 
 import os
-import tempfile
 from pathlib import Path
 from typing import Literal, Unpack
 
@@ -18,10 +17,7 @@ if _TOOLCHAIN.is_dir():
 
 def build(model: ModelFile, options: Options, threads: int | None) -> Model:
     _native.require_runnable(options.target, threads)
-    with tempfile.TemporaryDirectory(prefix="wootz-") as folder:
-        library = Path(folder, "model.so")
-        _native.compile(model.path, library, options)
-        return _native.load(library, threads, model.files)
+    return _native.compile_and_load(model.path, options, threads, model.files)
 
 
 def compile(

@@ -3,12 +3,12 @@
 import json
 import os
 import sys
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
 from . import _native
+from ._source import unnamed_file
 
 _WORKER = Path(__file__).absolute().with_name("_worker.py")
 
@@ -39,7 +39,6 @@ class Driver(_native.Driver):
         settings = sys.executable, ["-P", str(_WORKER), search_path, *imports], workers, grace, start_timeout
         if not isinstance(model, _native.Model):
             return super().__new__(cls, model, *settings)
-        with tempfile.TemporaryDirectory(prefix="wootz-") as folder:  # The driver keeps the file open.
-            library = Path(folder, "model.so")
-            model.save(library)
+        with unnamed_file() as library:  # The driver keeps the file open.
+            model._write_to(library)
             return super().__new__(cls, library, *settings)

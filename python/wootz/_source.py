@@ -36,6 +36,13 @@ class ModelFile:
 
 
 @contextmanager
+def unnamed_file() -> Iterator[Path]:
+    """The path of an empty file that is in no folder, so that nothing is left however the process ends."""
+    with tempfile.TemporaryFile() as file:
+        yield Path(f"/proc/self/fd/{file.fileno()}")
+
+
+@contextmanager
 def on_disk(model: Source) -> Iterator[ModelFile]:
     """Finds or downloads a model's files, or gives one that is in memory a file for a while."""
     if isinstance(model, str | os.PathLike):
@@ -48,8 +55,7 @@ def on_disk(model: Source) -> Iterator[ModelFile]:
     data = model.SerializeToString() if isinstance(model, Message) else model
     if not isinstance(data, bytes | bytearray | memoryview):
         raise TypeError(f"expected a path, bytes or an onnx.ModelProto, but got {type(model).__name__}")
-    with tempfile.TemporaryDirectory(prefix="wootz-") as folder:
-        path = Path(folder, "model.onnx")
+    with unnamed_file() as path:
         path.write_bytes(data)
         try:
             external, operators = _native.survey(path)

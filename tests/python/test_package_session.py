@@ -67,7 +67,7 @@ def test_it_describes_as_onnxruntime_does(dtype):
 def test_the_same_content_is_compiled_once(path, cache, monkeypatch):
     wootz.InferenceSession(path)
     before = entries(cache)
-    monkeypatch.setattr(wootz._native, "compile", None)
+    monkeypatch.setattr(wootz._native, "compile_and_load", None)
     for source in (path.read_bytes(), path.rename(path.with_name("moved.onnx"))):
         np.testing.assert_array_equal(wootz.InferenceSession(source, threads=2).run(None, FEED)[0], 2 * X + 1)
     assert len(before) == 1 and entries(cache) == before
@@ -101,11 +101,11 @@ def test_external_data_is_in_the_key(tmp_path):
 
 
 def test_a_model_that_changes_while_it_compiles_is_not_kept(path, cache, monkeypatch):
-    def change_and_compile(*arguments, original=wootz._native.compile):
+    def change_and_compile(*arguments, original=wootz._native.compile_and_load):
         onnx.save(models.identity(np.float32, [1]), path)
         original(*arguments)
 
-    monkeypatch.setattr(wootz._native, "compile", change_and_compile)
+    monkeypatch.setattr(wootz._native, "compile_and_load", change_and_compile)
     wootz.InferenceSession(path)
     assert not entries(cache)
 
@@ -136,8 +136,8 @@ def test_a_folder_that_cannot_be_made_only_warns(path, monkeypatch):
 def test_processes_that_start_together_compile_once(path, cache):
     code = """if True:
         import sys, numpy, wootz
-        original = wootz._native.compile
-        wootz._native.compile = lambda *arguments: print("compiled") or original(*arguments)
+        original = wootz._native.compile_and_load
+        wootz._native.compile_and_load = lambda *arguments: print("compiled") or original(*arguments)
         x = numpy.ones((1, 5), "f")
         assert wootz.InferenceSession(sys.argv[1]).run(None, {"left": x, "right": x})[0].sum() == 10
     """

@@ -1,9 +1,6 @@
 //! `wootz compile`, and the compilation that the other commands do for a model.
 
-use std::{
-    io::Write,
-    path::{Path, PathBuf},
-};
+use std::{io::Write, path::PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use wootz::{DType, OpenModel, Options, output::Destination};
@@ -22,7 +19,8 @@ pub fn compile(Compile { model, output, emit, name, freestanding, build }: &Comp
     let destination = output.as_deref().map(|path| Destination::new(path, &read)).transpose()?;
     let options = name.iter().fold(options(model, build)?.freestanding(*freestanding), Options::name);
     let Some(stage) = *emit else {
-        build_library(model, output.as_ref().expect("the grammar requires -o without --emit"), &options)?;
+        let output = output.as_ref().expect("the grammar requires -o without --emit");
+        with_progress(|progress| model.compile(output, &options, progress))?;
         return Ok(String::new());
     };
     let text = with_progress(|progress| {
@@ -32,10 +30,6 @@ pub fn compile(Compile { model, output, emit, name, freestanding, build }: &Comp
     let Some(destination) = destination else { return Ok(text) };
     destination.replace(|file| file.write_all(text.as_bytes()))?;
     Ok(String::new())
-}
-
-pub fn build_library(model: &OpenModel, output: &Path, options: &Options) -> Result<()> {
-    Ok(with_progress(|progress| model.compile(output, options, progress))?)
 }
 
 /// The files that no output may replace: those of the `subject`, and those that `build` names.

@@ -15,6 +15,7 @@ use wootz::{Library, OpenModel, Options};
 use crate::{
     arguments::{Build, Call, Sizes},
     compile,
+    terminal::with_progress,
 };
 
 /// The path of `subject`, after downloading it if it is on Hugging Face.
@@ -73,11 +74,9 @@ pub fn refuse_sizes(subject: &Path, sizes: &Sizes) -> Result<()> {
 
 pub fn compile_and_load(model: &OpenModel, options: &Options, threads: usize) -> Result<Loaded> {
     options.require_own_architecture()?;
-    // A loaded library outlives its file, so nothing is left behind if the run is interrupted.
-    let folder = tempfile::tempdir().context("cannot make a temporary folder")?;
-    let (path, start) = (folder.path().join("model.so"), Instant::now());
-    compile::build_library(model, &path, options)?;
-    open(&path, threads, Some(start.elapsed()))
+    let start = Instant::now();
+    let library = with_progress(|progress| model.compile_to_load(options, progress))?;
+    open(library.path(), threads, Some(start.elapsed()))
 }
 
 pub fn open(path: &Path, threads: usize, compile_time: Option<Duration>) -> Result<Loaded> {

@@ -54,7 +54,8 @@ pub fn with_progress<T>(work: impl FnOnce(&(dyn Fn(&str) + Sync)) -> T) -> T {
     let bar = &ProgressBar::hidden().with_style(style);
     let (working, finished) = mpsc::channel::<()>();
     let outcome = thread::scope(|scope| {
-        scope.spawn(move || {
+        // Without the thread, no progress is shown.
+        let _refused = thread::Builder::new().spawn_scoped(scope, move || {
             if finished.recv_timeout(PROGRESS_DELAY) == Err(RecvTimeoutError::Timeout) {
                 bar.set_draw_target(ProgressDrawTarget::stderr());
                 bar.enable_steady_tick(Duration::from_millis(100));

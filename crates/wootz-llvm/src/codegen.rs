@@ -83,8 +83,10 @@ fn compile(ir: &str, cpu: Cpu<'_>, passes: &str, file_type: FileType) -> Result<
         report(llvm.compile(&job));
     };
     let started = thread::Builder::new().name("wootz-llvm".into()).stack_size(STACK_BYTES).spawn(work);
-    started.map_err(|error| Error::Compile(format!("cannot start a thread: {error}")))?;
-    receiver.recv().expect("the thread reports before it ends").map_err(|why| Error::Compile(why.trim_end().into()))
+    let thread = started.map_err(|error| Error::Compile(format!("cannot start a thread: {error}")))?;
+    let outcome = receiver.recv().expect("the thread reports before it ends");
+    // After a failure the thread may be asleep for good.
+    outcome.inspect(|_| drop(thread.join())).map_err(|why| Error::Compile(why.trim_end().into()))
 }
 
 /// Returns whether this is one of our threads.

@@ -5,10 +5,12 @@
 //! libLLVM is opened at run time, so building this crate needs nothing but Rust. The same input gives the same bytes.
 
 mod codegen;
+mod draft;
 mod elf;
 mod freestanding;
 mod imports;
 mod link;
+mod lld;
 mod lookup;
 mod packaging;
 mod parameters;
@@ -21,10 +23,11 @@ mod toolchain;
 mod versions;
 
 pub use codegen::{Cpu, assembly};
+pub use draft::{Draft, folder_of};
 pub use link::{LibraryParts, link_library};
 pub use packaging::{Container, Packaging};
 pub use parameters::{Form, Parameter, ParameterFile};
-pub use program::{assembly_text, build, build_library, llvm_text};
+pub use program::{assembly_text, build, build_library, describe, llvm_text};
 pub use toolchain::use_bundled_toolchain;
 pub use versions::Version;
 pub use wootz_kernel::Architecture;

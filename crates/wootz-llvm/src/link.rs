@@ -1,25 +1,25 @@
 //! Links generated code, support code and weights into a shared library, an object or an archive.
 //!
-//! Invariants: the output is replaced in one step, so a failure leaves an earlier file as it was, and a process that
-//! has it loaded is not disturbed. No path, time or thread order reaches the bytes.
+//! Invariants: the output is a [`Draft`] until it is whole, and no other file has a name. No path, time or
+//! thread order reaches the bytes.
 
 use crate::{
-    Architecture, Container, Cpu, Error, Packaging,
+    Architecture, Container, Cpu, Draft, Error, Packaging,
     elf::{self, DATA_SYMBOLS, WeightLayout},
-    freestanding,
+    folder_of, freestanding,
     imports::imports,
+    lld::{HUGE_PAGE, Lld},
     lookup,
     platform::{Platform, support_object},
-    recent, relocatable, toolchain,
+    recent, relocatable,
     versions::{self, Version},
 };
 use rayon::prelude::*;
 use std::{
     env,
-    fs::{self, File},
-    io::{self, Read, Write},
+    fs::File,
+    io::{self, Seek, Write},
     path::Path,
-    process::Command,
     sync::atomic::{AtomicUsize, Ordering},
 };
 use wootz_abi::descriptor::{Descriptor, WEIGHTS_SECTION};
@@ -40,14 +40,22 @@ pub struct LibraryParts<'a> {
 
 /// Writes the shared library to `output`, telling `progress` what it is doing.
 pub fn link_library(parts: LibraryParts<'_>, output: &Path, progress: &(dyn Fn(&str) + Sync)) -> Result<(), Error> {
-    link(parts, Packaging::default(), output, progress)
+    publish_library(output, |draft| link(parts, Packaging::default(), draft, progress))
+}
+
+/// Replaces `output` with the shared library that `write` writes.
+pub(crate) fn publish_library(output: &Path, write: impl FnOnce(&Draft) -> Result<(), Error>) -> Result<(), Error> {
+    let cannot_write = |cause| Error::Write { path: output.into(), cause };
+    let draft = Draft::new(output, Container::Shared.mode()).map_err(cannot_write)?;
+    write(&draft)?;
+    draft.publish().map_err(cannot_write)
 }
 
 /// As [`link_library`], to any kind of file.
 pub(crate) fn link(
     parts: LibraryParts<'_>,
     packaging: Packaging<'_>,
-    output: &Path,
+    output: &Draft,
     progress: &(dyn Fn(&str) + Sync),
 ) -> Result<(), Error> {
     let LibraryParts { versions, passes, descriptor, write_weight } = parts;
@@ -62,17 +70,12 @@ pub(crate) fn link(
     if !is_shared && layout.bytes() > MAX_OBJECT_WEIGHT_BYTES {
         return Err(Error::Link("the weights take over 2 GB, which only a shared library has room for".into()));
     }
-    let lld = toolchain::lld()?;
 
-    let cannot_write = |cause| Error::Write { path: output.into(), cause };
-    if fs::metadata(output).is_ok_and(|existing| !existing.is_file()) {
-        return Err(cannot_write(io::Error::other("it exists, and is not a regular file")));
-    }
-    // Temporary files go beside the output: a rename cannot cross file systems, and /tmp may be too small for weights.
-    let folder = output.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    fs::metadata(folder).map_err(cannot_write)?;
-    // This one has no name, so it vanishes even if the process is killed.
+    let cannot_write = |cause| Error::Write { path: output.path().into(), cause };
+    // Temporary files go beside the output, since /tmp may be too small for weights.
+    let folder = folder_of(output.path());
     let data = tempfile::tempfile_in(folder).map_err(cannot_write)?;
+    let mut lld = Lld::new(folder, Some(data.try_clone().map_err(cannot_write)?))?;
 
     let huge_bytes = if is_shared && layout.bytes() >= MIN_HUGE_BYTES { layout.bytes() } else { 0 };
     let (support_code, support_ir, common_module, table) = match packaging.freestanding {
@@ -101,64 +104,46 @@ pub(crate) fn link(
 
     progress("linking");
     let objects: Vec<&[u8]> = objects.iter().map(Vec::as_slice).chain([&*support]).collect();
-    let workshop = tempfile::Builder::new().prefix(".wootz-").tempdir_in(folder).map_err(cannot_write)?;
-    let (exports, linked) = (packaging.exports(), workshop.path().join(LINKED));
     if is_shared {
-        let arguments = shared_inputs(workshop.path(), architecture, &objects, &exports, huge_bytes > 0, cannot_write)?;
-        run_lld(lld, workshop.path(), &arguments, Some(data))?;
-    } else {
-        imports(architecture, objects.iter().copied(), &DATA_SYMBOLS)?;
-        let arguments = object_inputs(workshop.path(), &objects, packaging).map_err(cannot_write)?;
-        run_lld(lld, workshop.path(), &arguments, Some(data))?;
-        finish_object(&linked, packaging, cannot_write)?;
+        add_shared_inputs(&mut lld, architecture, &objects, &packaging.exports(), huge_bytes > 0, cannot_write)?;
+        return lld.run(output.file()).map_err(cannot_write)?;
     }
-    if huge_bytes > 0 {
-        rewrite_in_huge_pages(&linked).map_err(cannot_write)?;
+    imports(architecture, objects.iter().copied(), &DATA_SYMBOLS)?;
+    add_object_inputs(&mut lld, &objects, packaging).map_err(cannot_write)?;
+    if packaging.container == Container::Object {
+        return merge(lld, output.file(), packaging, cannot_write);
     }
-    fs::rename(linked, output).map_err(cannot_write)
+    let mut object = tempfile::tempfile_in(folder).map_err(cannot_write)?;
+    merge(lld, &object, packaging, cannot_write)?;
+    drop(data);
+    let exports = packaging.exports();
+    let symbols = Vec::from_iter(exports.iter().map(|(_, public)| public.as_str()));
+    object.rewind().and_then(|()| relocatable::write_archive(output.file(), &object, &symbols)).map_err(cannot_write)
 }
 
-/// Turns what lld has merged into the file that `packaging` asks for, in place.
-fn finish_object(
-    path: &Path,
+/// Has lld write `object`, and leaves only the exports global.
+fn merge(
+    lld: Lld<'_>,
+    object: &File,
     packaging: Packaging<'_>,
     cannot_write: impl Fn(io::Error) -> Error,
 ) -> Result<(), Error> {
-    let mut object = File::options().read(true).write(true).open(path).map_err(&cannot_write)?;
-    let exports = packaging.exports();
-    let needed = relocatable::seal(&object, &exports).map_err(&cannot_write)?;
-    let is_lacking = |name: &&String| packaging.freestanding && !freestanding::IMPORTS.contains(&name.as_str());
-    if let Some(name) = needed.iter().find(is_lacking) {
-        return Err(Error::Link(format!("the support code of a freestanding object needs {name}")));
+    lld.run(object).map_err(&cannot_write)??;
+    let needed = relocatable::seal(object, &packaging.exports()).map_err(cannot_write)?;
+    match needed.iter().find(|name| packaging.freestanding && !freestanding::IMPORTS.contains(&name.as_str())) {
+        Some(name) => Err(Error::Link(format!("the support code of a freestanding object needs {name}"))),
+        None => Ok(()),
     }
-    if packaging.container == Container::Archive {
-        let symbols = Vec::from_iter(exports.iter().map(|(_, public)| public.as_str()));
-        let mut archive = fs::remove_file(path).and_then(|()| File::create_new(path)).map_err(&cannot_write)?;
-        relocatable::write_archive(&mut archive, &mut object, &symbols).map_err(cannot_write)?;
-    }
-    Ok(())
-}
-
-/// The page cache holds a file in pieces no larger than those that it was written in, and lld writes small ones.
-fn rewrite_in_huge_pages(path: &Path) -> io::Result<()> {
-    let mut old = File::open(path)?;
-    fs::remove_file(path)?;
-    let (mut new, mut page) = (File::create_new(path)?, Vec::new());
-    while (&mut old).take(HUGE_PAGE).read_to_end(&mut page)? > 0 {
-        new.write_all(&page)?;
-        page.clear();
-    }
-    new.set_permissions(old.metadata()?.permissions())
 }
 
 /// Links an object that holds the look-up of weights and all that it refers to, and returns the library's bytes.
 pub(crate) fn link_lookup(object: &[u8]) -> Result<Vec<u8>, Error> {
-    let cannot_write = |cause| Error::Write { path: env::temp_dir(), cause };
-    let workshop = tempfile::tempdir().map_err(cannot_write)?;
+    let (folder, mut library) = (env::temp_dir(), Vec::new());
+    let cannot_write = |cause| Error::Write { path: folder.clone(), cause };
     let exports = Vec::from_iter(lookup::EXPORTS.iter().map(|&name| (name, name.into())));
-    let arguments = shared_inputs(workshop.path(), Architecture::HOST, &[object], &exports, false, cannot_write)?;
-    run_lld(toolchain::lld()?, workshop.path(), &arguments, None)?;
-    fs::read(workshop.path().join(LINKED)).map_err(cannot_write)
+    let mut lld = Lld::new(&folder, None)?;
+    add_shared_inputs(&mut lld, Architecture::HOST, &[object], &exports, false, cannot_write)?;
+    lld.run(&mut library).map_err(cannot_write)?.map(|()| library)
 }
 
 pub(crate) fn require_supported_host() -> Result<(), Error> {
@@ -168,62 +153,55 @@ pub(crate) fn require_supported_host() -> Result<(), Error> {
     }
 }
 
-/// Writes the script, the objects and stand-ins for what they import, and returns lld's arguments for a shared library.
-fn shared_inputs(
-    workshop: &Path,
+/// Adds what a shared library takes: the script, the objects, and stand-ins for what they import.
+fn add_shared_inputs(
+    lld: &mut Lld<'_>,
     architecture: Architecture,
     objects: &[&[u8]],
     exports: &[(&str, String)],
     is_huge: bool,
     cannot_write: impl Fn(io::Error) -> Error,
-) -> Result<Vec<String>, Error> {
-    let options = ["-shared", "-zdefs", "-znow", "-znoexecstack", "-Bsymbolic", "--gc-sections", "--eh-frame-hdr"];
-    let options = options.iter().chain(Platform::of(architecture).linker_options);
-    let mut arguments = Vec::from_iter(options.map(ToString::to_string));
+) -> Result<(), Error> {
+    lld.options(["-shared", "-zdefs", "-znow", "-znoexecstack", "-Bsymbolic", "--gc-sections", "--eh-frame-hdr"]);
+    lld.options(Platform::of(architecture).linker_options);
     // Kernels keep their symbols, for profilers. Those inside support code would take 10 kB.
-    arguments.push("--discard-all".into());
+    lld.options(["--discard-all"]);
     // A huge page needs an address and a position in the file that are aligned alike.
-    arguments.extend(is_huge.then(|| format!("-zmax-page-size={HUGE_PAGE}")));
-    arguments.extend(write_objects(workshop, objects).map_err(&cannot_write)?);
+    lld.options(is_huge.then(|| format!("-zmax-page-size={HUGE_PAGE}")));
+    add_script_and_objects(lld, &shared_script(exports, is_huge), objects).map_err(&cannot_write)?;
     let libraries = imports(architecture, objects.iter().copied(), &DATA_SYMBOLS)?;
     for library in libraries.iter().filter(|library| !library.functions.is_empty()) {
         let stub = elf::stub_library(library).map_err(|error| Error::Link(error.to_string()))?;
-        fs::write(workshop.join(library.soname), stub).map_err(&cannot_write)?;
-        arguments.push(library.soname.into());
+        lld.input(&stub).map_err(&cannot_write)?;
     }
-    fs::write(workshop.join(SCRIPT), shared_script(exports, is_huge)).map_err(cannot_write)?;
-    Ok(arguments)
+    Ok(())
 }
 
-/// Writes the script and the objects, and returns lld's arguments for merging them into one.
-fn object_inputs(workshop: &Path, objects: &[&[u8]], packaging: Packaging<'_>) -> io::Result<Vec<String>> {
-    let mut arguments = Vec::from(["--relocatable", "--force-group-allocation"].map(String::from));
+/// Adds what it takes to merge the objects into one.
+fn add_object_inputs(lld: &mut Lld<'_>, objects: &[&[u8]], packaging: Packaging<'_>) -> io::Result<()> {
+    lld.options(["--relocatable", "--force-group-allocation"]);
     // Unwinding tables would keep all that they describe, so a hosted object leaves unused code to the final link.
     let unwinding = if packaging.freestanding { "*(.eh_frame)" } else { "" };
     if packaging.freestanding {
-        arguments.extend(packaging.exports().iter().map(|(plain, _)| format!("--undefined={plain}")));
-        arguments.push("--gc-sections".into());
+        lld.options(packaging.exports().iter().map(|(plain, _)| format!("--undefined={plain}")));
+        lld.options(["--gc-sections"]);
     }
     // The first holds numbers of symbols, which are about to change.
-    fs::write(workshop.join(SCRIPT), format!("SECTIONS {{ /DISCARD/ : {{ *(.llvm_addrsig) {unwinding} }} }}\n"))?;
-    Ok([arguments, write_objects(workshop, objects)?].concat())
+    add_script_and_objects(lld, &format!("SECTIONS {{ /DISCARD/ : {{ *(.llvm_addrsig) {unwinding} }} }}\n"), objects)
 }
 
-/// Returns their names.
-fn write_objects(workshop: &Path, objects: &[&[u8]]) -> io::Result<Vec<String>> {
-    let named = objects.iter().enumerate().map(|(index, object)| (format!("{index}.o"), object));
-    named.map(|(name, object)| fs::write(workshop.join(&name), object).map(|()| name)).collect()
+/// The objects share a file, since there may be more of them than a process has descriptors.
+fn add_script_and_objects(lld: &mut Lld<'_>, script: &str, objects: &[&[u8]]) -> io::Result<()> {
+    lld.options(["-T"]).input(script.as_bytes())?;
+    lld.options(["--whole-archive"]).input(&relocatable::bundle(objects)).map(drop)
 }
 
 /// The CPU for code that may run before any check.
 pub(crate) const BASELINE: Cpu<'_> = Cpu::baseline(Architecture::HOST);
-const HUGE_PAGE: u64 = 2 << 20;
 /// Weights of this size outrun the CPU's cache of address translations, and kernels that stream them stall on each page.
 const MIN_HUGE_BYTES: u64 = 8 << 20;
 /// Code reaches a program's data with 32 bits, and there the weights come between the two.
 const MAX_OBJECT_WEIGHT_BYTES: u64 = 2_000_000_000;
-const SCRIPT: &str = "script.ld";
-const LINKED: &str = "linked";
 
 fn compile_modules(
     architecture: Architecture,
@@ -267,21 +245,4 @@ fn shared_script(exports: &[(&str, String)], is_huge: bool) -> String {
         "{aliases}VERSION {{ {{ global: {globals}local: *; }}; }}\n\
          SECTIONS {{ {WEIGHTS_SECTION} {place} : {{ KEEP(*({WEIGHTS_SECTION})) }} }} INSERT AFTER .bss;\n"
     )
-}
-
-fn run_lld(lld: &Path, workshop: &Path, arguments: &[String], data: Option<File>) -> Result<(), Error> {
-    let mut command = Command::new(lld);
-    command.current_dir(workshop).args(["-flavor", "gnu", "-o", LINKED, "-T", SCRIPT, "--strip-debug"]);
-    if let Some(data) = data {
-        // The data object has no name, so lld opens it through its standard input.
-        command.arg("/proc/self/fd/0").stdin(data);
-    }
-    command.args(arguments);
-    let result =
-        command.output().map_err(|error| Error::Toolchain(format!("cannot run {}: {error}", lld.display())))?;
-    if !result.status.success() {
-        let said = String::from_utf8_lossy(&result.stderr);
-        return Err(Error::Link(format!("{} ended with {}\n{said}", lld.display(), result.status).trim_end().into()));
-    }
-    Ok(())
 }

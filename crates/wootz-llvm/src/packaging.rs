@@ -14,6 +14,13 @@ pub enum Container {
     Archive,
 }
 
+impl Container {
+    /// The permissions that such a file asks for.
+    pub fn mode(self) -> u32 {
+        if self == Self::Shared { 0o777 } else { 0o666 }
+    }
+}
+
 /// How a model meets the program around it. The default is a shared library.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Packaging<'a> {

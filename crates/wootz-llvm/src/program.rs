@@ -8,7 +8,11 @@ use wootz_graph::{Atom, Dim};
 use wootz_kernel::loops::Function;
 use wootz_kernel::{Argument, Failure, Program, Target, Weight};
 
-use crate::{Cpu, Error, LibraryParts, Packaging, Version, assembly, link::link, lookup, print};
+use crate::{
+    Cpu, Draft, Error, LibraryParts, Packaging, Version, assembly,
+    link::{link, publish_library},
+    lookup, print,
+};
 
 /// The loops are already shaped and vectorised, so LLVM only has to tidy them.
 const PASSES: &str = "function(sroa<modify-cfg>,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,\
@@ -19,20 +23,20 @@ const MODULE_SIZE: usize = 3000;
 
 /// Compiles and links `program`, and replaces `output` with the shared library in one step.
 pub fn build_library(program: &Program, output: &Path, progress: &(dyn Fn(&str) + Sync)) -> Result<(), Error> {
-    build(program, Packaging::default(), output, progress).map(drop)
+    publish_library(output, |draft| build(program, Packaging::default(), draft, progress))
 }
 
-/// As [`build_library`], to any kind of file. Returns what the file says about itself.
+/// As [`build_library`], to any kind of file. The caller publishes it.
 pub fn build(
     program: &Program,
     packaging: Packaging<'_>,
-    output: &Path,
+    output: &Draft,
     progress: &(dyn Fn(&str) + Sync),
-) -> Result<Descriptor, Error> {
+) -> Result<(), Error> {
     let (versions, descriptor) = (&versions(program), describe(program));
     let write_weight = &|number: usize, out: &mut dyn std::io::Write| program.weights[number].write(out);
-    let parts = LibraryParts { passes: PASSES, versions, descriptor: descriptor.clone(), write_weight };
-    link(parts, packaging, output, progress).map(|()| descriptor)
+    let parts = LibraryParts { passes: PASSES, versions, descriptor, write_weight };
+    link(parts, packaging, output, progress)
 }
 
 /// Each version of the code, as modules of LLVM IR.
@@ -74,7 +78,8 @@ fn cpu(target: &Target) -> Cpu<'_> {
     Cpu { architecture: target.architecture, name: target.cpu, features: target.features }
 }
 
-fn describe(program: &Program) -> Descriptor {
+/// What the file of `program` says about itself.
+pub fn describe(program: &Program) -> Descriptor {
     let signature = &program.signature;
     let dimension = |&dim: &Dim| match (dim.as_fixed(), dim.as_atom()) {
         (Some(size), _) => Dimension::Fixed(size as u64),

@@ -82,11 +82,26 @@ pub fn seal(file: &File, exports: &[(&str, String)]) -> io::Result<BTreeSet<Stri
     Ok(needed)
 }
 
+const MAGIC: &str = "!<arch>\n";
+
+/// The heading of an archive's member: a name, a time, an owner, a group, a mode and a size.
+fn member(name: &str, size: u64) -> String {
+    format!("{name:<16}{:<12}{:<6}{:<6}{:<8}{size:<10}`\n", 0, 0, 0, 644)
+}
+
+/// An archive of `objects` with no index, for a linker that takes it whole.
+pub fn bundle(objects: &[&[u8]]) -> Vec<u8> {
+    let mut archive = Vec::from(MAGIC);
+    for (number, object) in objects.iter().enumerate() {
+        archive.extend(member(&format!("{number}.o/"), object.len() as u64).bytes());
+        archive.extend_from_slice(object);
+        archive.resize(archive.len().next_multiple_of(2), b'\n');
+    }
+    archive
+}
+
 /// Writes a System V archive with an index of `symbols` and one member, `object`, whose size is even.
-pub fn write_archive(archive: &mut File, object: &mut File, symbols: &[&str]) -> io::Result<()> {
-    const MAGIC: &str = "!<arch>\n";
-    // A name, a time, an owner, a group, a mode and a size.
-    let member = |name: &str, size: u64| format!("{name:<16}{:<12}{:<6}{:<6}{:<8}{size:<10}`\n", 0, 0, 0, 644);
+pub fn write_archive(mut archive: &File, mut object: &File, symbols: &[&str]) -> io::Result<()> {
     let mut names: Vec<u8> = symbols.iter().flat_map(|name| name.bytes().chain([0])).collect();
     names.resize(names.len().next_multiple_of(2), 0);
     let index_bytes = size_of::<u32>() * (1 + symbols.len()) + names.len();
@@ -94,7 +109,7 @@ pub fn write_archive(archive: &mut File, object: &mut File, symbols: &[&str]) ->
     let offsets = ((start.len() + index_bytes) as u32).to_be_bytes().repeat(symbols.len());
     let (count, heading) = ((symbols.len() as u32).to_be_bytes(), member("model.o/", object.metadata()?.len()));
     archive.write_all(&[start.as_bytes(), &count, &offsets, &names, heading.as_bytes()].concat())?;
-    io::copy(object, archive).map(drop)
+    io::copy(&mut object, &mut archive).map(drop)
 }
 
 fn contents<T: Pod>(file: &File, section: &SectionHeader64<LE>) -> io::Result<Vec<T>> {

@@ -71,6 +71,22 @@ pub fn require_runnable(target: String, threads: Option<i64>) -> PyResult<()> {
     outcome.map_err(|error| errors::new(format_args!("{error}: write it to a file with wootz.export")))
 }
 
+/// Compiles the ONNX file `model` and loads it. `sources` are as for `load`.
+#[pyfunction]
+pub fn compile_and_load(
+    py: Python<'_>,
+    model: PathBuf,
+    options: Options<'_>,
+    threads: Option<i64>,
+    sources: Vec<PathBuf>,
+) -> PyResult<model::Model> {
+    let options = options.build()?;
+    errors::forget_handled();
+    let library = py.detach(|| wootz::OpenModel::open(&model)?.compile_to_load(&options, &|_| {}));
+    let library = library.map_err(errors::from_compiler)?;
+    model::load(py, library.path().into(), threads, sources)
+}
+
 /// Compiles the ONNX file `model` as far as `stage`, and returns that as text.
 #[pyfunction]
 pub fn emit(py: Python<'_>, model: PathBuf, stage: &str, options: Options<'_>) -> PyResult<String> {

@@ -31,7 +31,10 @@ mod _native {
     #[pymodule_export]
     use crate::{
         command::command,
-        compile::{compile, emit, local_path, require_runnable, resolve_target, survey, use_bundled_toolchain},
+        compile::{
+            compile, compile_and_load, emit, local_path, require_runnable, resolve_target, survey,
+            use_bundled_toolchain,
+        },
         driver::{Driver, worker_main},
         execution::Execution,
         function::{Function, get_env_func, get_global_func, list_global_func_names, register, remove_global_func},

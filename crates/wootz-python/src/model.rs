@@ -127,6 +127,11 @@ impl Model {
             .map_err(|error| PyOSError::new_err(error.to_string()))
     }
 
+    /// Writes the library into the file that `path` leads to, which may have no name.
+    fn _write_to(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {
+        Ok(py.detach(|| std::fs::write(path, &self.file))?)
+    }
+
     /// The inputs, in the model's order.
     #[getter]
     fn inputs(&self, py: Python<'_>) -> PyResult<Vec<TensorInfo>> {

@@ -138,7 +138,7 @@ register_function!("wootz.emit", |graph: Graph, stage: &str, settings: Settings|
 register_function!("wootz.compile", |graph: Graph, output: &str, settings: Settings| -> Result<_> {
     let options = options(settings)?;
     let product = Product::new(Path::new(output), &graph.sources, &options)?;
-    pipeline::pipeline(graph.graph, &options, Goal::Library(&product), &|_| {})?;
+    pipeline::pipeline(graph.graph, &options, Goal::Library(product), &|_| {})?;
     Ok(())
 });
 

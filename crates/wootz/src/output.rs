@@ -3,12 +3,15 @@
 //! Only a regular file is ever replaced, never one that the job reads, and never by a partial result.
 
 use std::{
+    env,
     fmt::Display,
-    fs::{self, File, Permissions},
+    fs::{self, File},
     io,
-    os::unix::fs::{MetadataExt, PermissionsExt},
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
+
+use wootz_llvm::{Draft, folder_of};
 
 use crate::Error;
 
@@ -37,25 +40,47 @@ impl Destination {
         Ok(Self { path: fs::canonicalize(path).map_err(|error| refusal(path, error))? })
     }
 
-    pub(crate) fn path(&self) -> &Path {
-        &self.path
+    /// Starts the file. The umask applies to `mode`.
+    pub(crate) fn draft(&self, mode: u32) -> Result<Draft, Error> {
+        Draft::new(&self.path, mode).map_err(|error| refusal(&self.path, error))
     }
 
     /// Puts what `write` writes in place, in one step.
     pub fn replace(&self, write: impl FnOnce(&mut File) -> io::Result<()>) -> Result<(), Error> {
-        let attempt = || -> io::Result<()> {
-            let mut builder = tempfile::Builder::new();
-            let mut file = builder.permissions(Permissions::from_mode(0o666)).tempfile_in(folder_of(&self.path))?;
-            write(file.as_file_mut())?;
-            file.persist(&self.path)?;
-            Ok(())
-        };
-        attempt().map_err(|error| refusal(&self.path, error))
+        let draft = self.draft(PLAIN_FILE)?;
+        fill(&draft, write)?;
+        publish(draft)
     }
 }
 
-pub(crate) fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+/// The permissions of a file that is not a program.
+pub(crate) const PLAIN_FILE: u32 = 0o666;
+
+pub(crate) fn fill(draft: &Draft, write: impl FnOnce(&mut File) -> io::Result<()>) -> Result<(), Error> {
+    draft.file().try_clone().and_then(|mut file| write(&mut file)).map_err(|error| refusal(draft.path(), error))
+}
+
+pub(crate) fn publish(draft: Draft) -> Result<(), Error> {
+    let path = draft.path().to_owned();
+    draft.publish().map_err(|error| refusal(&path, error))
+}
+
+/// A library that is loaded and never named, so that nothing is left however the process ends.
+pub struct Temporary {
+    pub(crate) draft: Draft,
+    location: PathBuf,
+}
+
+impl Temporary {
+    pub(crate) fn new() -> Result<Self, Error> {
+        let make = || Draft::temporary().and_then(|draft| Ok(Self { location: draft.location()?, draft }));
+        make().map_err(|error| Error::new(format_args!("cannot make a file in {}: {error}", env::temp_dir().display())))
+    }
+
+    /// Where to load it from, while this lives.
+    pub fn path(&self) -> &Path {
+        &self.location
+    }
 }
 
 fn refusal(path: &Path, why: impl Display) -> Error {

@@ -8,13 +8,13 @@ use std::{
 use wootz_ffi::{Function, Module};
 use wootz_graph::Graph;
 use wootz_kernel::Scheduled;
+use wootz_llvm::{Packaging, folder_of};
 use wootz_onnx::ModelFile;
 
-use crate::{
-    Error, Options,
-    embed::Product,
-    output::{Destination, folder_of},
-};
+use crate::{Error, Options, embed::Product, output::Temporary};
+
+/// That of a program's main thread.
+const STACK_BYTES: usize = 8 << 20;
 
 /// A form that a model takes on its way to a library. The texts are for people, and may change.
 ///
@@ -100,20 +100,28 @@ impl OpenModel {
     pub fn compile(&self, output: &Path, options: &Options, progress: &(dyn Fn(&str) + Sync)) -> Result<(), Error> {
         let product = Product::new(output, &self.sources(), options)?;
         progress("reading the model");
-        pipeline(self.import(options)?, options, Goal::Library(&product), progress).map(drop)
+        pipeline(self.import(options)?, options, Goal::Library(product), progress).map(drop)
     }
 
-    /// As `compile`, but the library reports each launch to [`wootz_kernel::PROFILE_HOOK`]. Returns the launches.
+    /// As `compile`, into a shared library with no name.
+    pub fn compile_to_load(&self, options: &Options, progress: &(dyn Fn(&str) + Sync)) -> Result<Temporary, Error> {
+        let library = Temporary::new()?;
+        progress("reading the model");
+        pipeline(self.import(options)?, options, Goal::Temporary(&library), progress)?;
+        Ok(library)
+    }
+
+    /// As `compile_to_load`, but the library reports each launch to [`wootz_kernel::PROFILE_HOOK`]. Also returns the
+    /// launches.
     pub fn compile_with_probes(
         &self,
-        output: &Path,
         options: &Options,
         progress: &(dyn Fn(&str) + Sync),
-    ) -> Result<Vec<Scheduled>, Error> {
-        let (destination, mut schedule) = (Destination::new(output, &self.sources())?, Vec::new());
+    ) -> Result<(Temporary, Vec<Scheduled>), Error> {
+        let (library, mut schedule) = (Temporary::new()?, Vec::new());
         progress("reading the model");
-        pipeline(self.import(options)?, options, Goal::Probed(destination.path(), &mut schedule), progress)?;
-        Ok(schedule)
+        pipeline(self.import(options)?, options, Goal::Probed(&library, &mut schedule), progress)?;
+        Ok((library, schedule))
     }
 
     /// See [`emit`].
@@ -134,19 +142,20 @@ impl OpenModel {
     }
 }
 
-/// Compiles `graph` and loads it. The library's file is gone when this returns.
+/// Compiles `graph` and loads it.
 pub(crate) fn function(graph: Graph, options: &Options) -> wootz_ffi::Result<Function> {
-    let folder = tempfile::tempdir().map_err(|why| wootz_ffi::Error::new("OSError", why))?;
-    let library = folder.path().join("function.so");
-    pipeline(graph, options, Goal::Library(&Product::new(&library, &[], options)?), &|_| {})?;
-    Module::load(&library)?.function("main")
+    let library = Temporary::new().map_err(|why| wootz_ffi::Error::new("OSError", why))?;
+    pipeline(graph, options, Goal::Temporary(&library), &|_| {})?;
+    Module::load(library.path())?.function("main")
 }
 
 pub(crate) enum Goal<'a> {
     Text(Stage),
-    Library(&'a Product),
+    Library(Product),
+    /// A shared library to load at once.
+    Temporary(&'a Temporary),
     /// A library for profiling, and a place for the list of its launches.
-    Probed(&'a Path, &'a mut Vec<Scheduled>),
+    Probed(&'a Temporary, &'a mut Vec<Scheduled>),
 }
 
 fn rewrite(graph: Graph, options: &Options, progress: &dyn Fn(&str)) -> wootz_graph::Result<Graph> {
@@ -166,9 +175,17 @@ pub(crate) fn pipeline(
     goal: Goal,
     progress: &(dyn Fn(&str) + Sync),
 ) -> Result<String, Error> {
+    // Rayon's global pool would stay in the host for good, and a forked child would wait for its threads for ever.
+    let threads = rayon::ThreadPoolBuilder::new().thread_name(|_| "wootz-compile".into()).stack_size(STACK_BYTES);
+    let run = |pool: &rayon::ThreadPool| pool.install(|| stages(graph, options, goal, progress));
+    let outcome = threads.build_scoped(rayon::ThreadBuilder::run, run);
+    outcome.map_err(|why| Error::new(format_args!("cannot start the compiler's threads: {why}")))?
+}
+
+fn stages(graph: Graph, options: &Options, goal: Goal, progress: &(dyn Fn(&str) + Sync)) -> Result<String, Error> {
     let targets = options.resolve_target()?;
     // Text and profiles are of one version of the code.
-    let targets = if matches!(goal, Goal::Library(_)) { targets } else { targets.best().into() };
+    let targets = if matches!(goal, Goal::Library(_) | Goal::Temporary(_)) { targets } else { targets.best().into() };
 
     let graph = rewrite(graph, options, progress).map_err(Error::new)?;
     if matches!(goal, Goal::Text(Stage::Graph)) {
@@ -180,13 +197,17 @@ pub(crate) fn pipeline(
     let program = wootz_kernel::lower_for_all(&graph, &targets, &choices).map_err(Error::new)?;
     let program = wootz_kernel::Program { flags: options.flags(), ..program };
 
+    let link = |library: &Temporary| {
+        wootz_llvm::build(&program, Packaging::default(), &library.draft, progress).map_err(Error::new)
+    };
     match goal {
         Goal::Text(Stage::Llvm) => Ok(wootz_llvm::llvm_text(&program)),
         Goal::Text(Stage::Assembly) => wootz_llvm::assembly_text(&program).map_err(Error::new),
         Goal::Text(_) => Ok(program.to_string()),
         Goal::Library(product) => product.write(&graph, &program, progress).map(|()| String::new()),
-        Goal::Probed(output, schedule) => {
-            wootz_llvm::build_library(&program, output, progress).map_err(Error::new)?;
+        Goal::Temporary(library) => link(library).map(|()| String::new()),
+        Goal::Probed(library, schedule) => {
+            link(library)?;
             *schedule = program.schedule;
             Ok(String::new())
         }

@@ -12,7 +12,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
 use wootz::{Library, OpenModel, output::Destination};
 use wootz_graph::Tensor;
@@ -110,11 +110,9 @@ fn compile_with_probes(
     threads: usize,
 ) -> Result<(subject::Loaded, Vec<Scheduled>)> {
     options.require_own_architecture()?;
-    let folder = tempfile::tempdir().context("cannot make a temporary folder")?;
-    let path = folder.path().join("model.so");
-    let schedule = with_progress(|progress| model.compile_with_probes(&path, options, progress))?;
+    let (library, schedule) = with_progress(|progress| model.compile_with_probes(options, progress))?;
     probe::register();
-    Ok((subject::open(&path, threads, None)?, schedule))
+    Ok((subject::open(library.path(), threads, None)?, schedule))
 }
 
 /// Each time is a median over the runs.

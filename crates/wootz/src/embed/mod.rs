@@ -13,17 +13,20 @@ use std::{
 pub use interface::{Interface, Operand, checked_name, quoted};
 use wootz_graph::Graph;
 use wootz_kernel::Program;
-use wootz_llvm::{Container, Packaging};
+use wootz_llvm::{Container, Draft, Packaging};
 
-use crate::{Error, Options, output::Destination};
+use crate::{
+    Error, Options,
+    output::{self, Destination},
+};
 
 /// The files that a compilation writes. Whatever can be refused about them is, before any work is done.
 pub(crate) struct Product {
-    library: Destination,
+    library: Draft,
     container: Container,
     freestanding: bool,
     /// The model's name in C, and the place for its header.
-    named: Option<(String, Destination)>,
+    named: Option<(String, Draft)>,
 }
 
 impl Product {
@@ -41,27 +44,29 @@ impl Product {
             None => (container != Container::Shared).then(|| interface::name_after(output)),
         };
         let named = name.map(|name| Ok::<_, Error>((name, header_beside(output, read)?))).transpose()?;
-        Ok(Product { library, container, freestanding, named })
+        Ok(Product { library: library.draft(container.mode())?, container, freestanding, named })
     }
 
-    /// Writes `program`, which was made from `graph`.
-    pub fn write(&self, graph: &Graph, program: &Program, progress: &(dyn Fn(&str) + Sync)) -> Result<(), Error> {
+    /// Writes `program`, which was made from `graph`. No file is replaced until all are whole.
+    pub fn write(self, graph: &Graph, program: &Program, progress: &(dyn Fn(&str) + Sync)) -> Result<(), Error> {
         if self.freestanding {
             refusals::of_externals(graph)?;
         }
         let name = self.named.as_ref().map(|(name, _)| name.as_str());
         let packaging = Packaging { container: self.container, name, freestanding: self.freestanding };
-        let built = wootz_llvm::build(program, packaging, self.library.path(), progress);
-        let descriptor =
-            built.map_err(|error| refusals::in_nodes(&error, graph, program).unwrap_or(Error::new(error)))?;
-        let Some((name, place)) = &self.named else { return Ok(()) };
-        let text = header::text(&Interface::new(name, &descriptor), self.freestanding);
-        place.replace(|file| file.write_all(text.as_bytes()))
+        let built = wootz_llvm::build(program, packaging, &self.library, progress);
+        built.map_err(|error| refusals::in_nodes(&error, graph, program).unwrap_or(Error::new(error)))?;
+        if let Some((name, header)) = &self.named {
+            let text = header::text(&Interface::new(name, &wootz_llvm::describe(program)), self.freestanding);
+            output::fill(header, |file| file.write_all(text.as_bytes()))?;
+        }
+        output::publish(self.library)?;
+        self.named.map_or(Ok(()), |(_, header)| output::publish(header))
     }
 }
 
 /// The caller did not name this file, so it replaces only an earlier header of ours.
-fn header_beside(output: &Path, read: &[PathBuf]) -> Result<Destination, Error> {
+fn header_beside(output: &Path, read: &[PathBuf]) -> Result<Draft, Error> {
     let path = output.with_extension("h");
     let destination = Destination::new(&path, read)?;
     let mut start = [0; header::MARK.len()];
@@ -70,5 +75,5 @@ fn header_beside(output: &Path, read: &[PathBuf]) -> Result<Destination, Error> 
         let why = "that would overwrite a file that is not a header from wootz";
         return Err(Error::new(format_args!("cannot write the header {}: {why}", path.display())));
     }
-    Ok(destination)
+    destination.draft(output::PLAIN_FILE)
 }
