@@ -129,3 +129,11 @@ def sifting():
                 copy = Identity(next)
             }>
         }""")
+
+
+def mirror():
+    """What tests/c/guest/guest.h describes."""
+    net = Net()
+    y = net.MatMul(net.input("x", ["rows", 64]), np.eye(64, dtype=np.float32)[::-1], output="y")
+    flat = net.Reshape(y, [-1])
+    return net.finish(y, net.ReduceSum(net.Gather(flat, net.NonZero(flat)), keepdims=0, output="total"))

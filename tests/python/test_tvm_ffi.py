@@ -1,13 +1,16 @@
 """A compiled library under tvm-ffi's own loader."""
 
 import gc
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import models
 import numpy as np
 import pytest
 import tvm_ffi
+import tvm_ffi.libinfo
 from numpy.testing import assert_array_equal
+from test_c import run
 
 
 def grid(*shape, dtype=np.float32):
@@ -116,3 +119,16 @@ def test_threads_may_call_at_once(transformer):
     with ThreadPoolExecutor(8) as pool:
         for length, together in zip(lengths, list(pool.map(encode, lengths)), strict=True):
             assert_array_equal(together, encode(length))
+
+
+def test_an_error_reaches_a_tvm_ffi_that_was_loaded_late_and_locally(sum_and_product):
+    code = """if True:
+        import ctypes, sys
+        fail, error = ctypes.CDLL(sys.argv[1])["__tvm_ffi_main"], ctypes.c_void_p()
+        assert fail(None, None, 0, None) == -1
+        theirs = ctypes.CDLL(sys.argv[2], ctypes.RTLD_LOCAL)
+        assert fail(None, None, 0, None) == -1
+        theirs.TVMFFIErrorMoveFromRaised(ctypes.byref(error))
+        assert error.value
+    """
+    run(sys.executable, "-c", code, sum_and_product, tvm_ffi.libinfo.find_libtvm_ffi())
