@@ -68,10 +68,9 @@ fn watch<T: ProcessWide>() {
             value.reset_in_child();
         }
     }
-    // SAFETY: the handlers are registered once, and are called in pairs.
-    if !T::home().is_watched.swap(true, Relaxed)
-        && unsafe { pthread_atfork(before::<T>, after::<T, false>, after::<T, true>) } != 0
-    {
-        T::home().is_watched.store(false, Relaxed);
+    if !T::home().is_watched.swap(true, Relaxed) {
+        // SAFETY: the handlers are registered once, and are called in pairs.
+        let status = unsafe { pthread_atfork(before::<T>, after::<T, false>, after::<T, true>) };
+        T::home().is_watched.store(status == 0, Relaxed);
     }
 }
