@@ -7,10 +7,10 @@ use crate::{Architecture, Error};
 use object::{Endianness, Object, ObjectSymbol, read::elf::ElfFile64};
 use std::collections::BTreeSet;
 
-const LIBC: &str = "abort bcmp calloc clock_gettime dladdr dlclose dlopen dlsym fclose fopen fread free getauxval \
-    getenv getpid madvise malloc memchr memcmp memcpy memmove memset mmap munmap posix_memalign pthread_create \
+const LIBC: &str = "abort bcmp calloc clock_gettime close dladdr dlclose dlopen dlsym free getauxval \
+    getenv getpid madvise malloc memchr memcmp memcpy memmove memset mmap munmap open posix_memalign pthread_create \
     pthread_getspecific pthread_join pthread_key_create pthread_key_delete pthread_setspecific pthread_sigmask \
-    sched_getaffinity sched_yield strlen syscall";
+    read sched_getaffinity sched_yield strlen syscall";
 
 /// Each also has an `f` form.
 const LIBM: &str = "acos acosh asin asinh atan atan2 atanh cbrt ceil copysign cos cosh erf erfc exp exp10 exp2 expm1 \

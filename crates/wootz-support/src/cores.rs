@@ -51,17 +51,7 @@ fn affinity() -> usize {
 type ReadFile<'a> = &'a dyn for<'b> Fn(fmt::Arguments<'_>, &'b mut [u8]) -> Option<&'b str>;
 
 fn read_file<'a>(path: fmt::Arguments<'_>, buffer: &'a mut [u8]) -> Option<&'a str> {
-    // SAFETY: the strings end in NUL, the length is the buffer's, and the file is closed once.
-    let length = unsafe {
-        let file = sys::fopen(format_into(&mut [0; 4096], path).as_ptr(), c"re".as_ptr());
-        if file.is_null() {
-            return None;
-        }
-        let length = sys::fread(buffer.as_mut_ptr().cast(), 1, buffer.len(), file);
-        sys::fclose(file);
-        length
-    };
-    str::from_utf8(buffer.get(..length)?).ok()
+    str::from_utf8(sys::File::open(format_into(&mut [0; 4096], path))?.read(buffer)?).ok()
 }
 
 /// The tightest CPU quota of this process's control group and its ancestors, in whole cores.

@@ -1,7 +1,7 @@
 //! The functions that support code imports. Their types and constants hold on 64-bit Linux, for glibc and musl.
 
 use core::{
-    ffi::{c_char, c_int, c_uint, c_void},
+    ffi::{CStr, c_char, c_int, c_uint, c_void},
     sync::atomic::AtomicU32,
 };
 
@@ -15,6 +15,7 @@ pub const SIG_SETMASK: c_int = 2;
 pub const SIGBUS: c_int = 7;
 pub const FUTEX_WAIT_PRIVATE: c_int = 128;
 pub const FUTEX_WAKE_PRIVATE: c_int = 129;
+const O_RDONLY_CLOEXEC: c_int = 0x8_0000;
 const CLOCK_MONOTONIC: c_int = 1;
 
 pub type SignalSet = [u64; 16];
@@ -31,9 +32,9 @@ unsafe extern "C" {
     pub fn munmap(at: *mut u8, bytes: usize) -> c_int;
     pub fn madvise(at: *mut u8, bytes: usize, advice: c_int) -> c_int;
     pub fn getenv(name: *const c_char) -> *const c_char;
-    pub fn fopen(path: *const c_char, mode: *const c_char) -> *mut c_void;
-    pub fn fread(into: *mut c_void, size: usize, count: usize, file: *mut c_void) -> usize;
-    pub fn fclose(file: *mut c_void) -> c_int;
+    fn open(path: *const c_char, flags: c_int, ...) -> c_int;
+    fn read(file: c_int, into: *mut u8, bytes: usize) -> isize;
+    fn close(file: c_int) -> c_int;
     pub fn sched_getaffinity(process: c_int, bytes: usize, mask: *mut u64) -> c_int;
     fn clock_gettime(clock: c_int, time: *mut [i64; 2]) -> c_int;
     pub fn pthread_create(thread: *mut usize, attributes: *const c_void, main: ThreadMain, data: *mut c_void) -> c_int;
@@ -59,6 +60,31 @@ unsafe extern "C" {
     pub safe fn wootz_enter_float_mode(flush: u32) -> u64;
     /// Returns to a mode that `wootz_enter_float_mode` gave.
     pub safe fn wootz_restore_float_mode(mode: u64);
+}
+
+/// A file that is open for reading. A `FILE` has a lock, on which the child of a fork could wait for ever as it exits.
+pub struct File(c_int);
+
+impl File {
+    pub fn open(path: &CStr) -> Option<Self> {
+        // SAFETY: the path is a C string.
+        let file = unsafe { open(path.as_ptr(), O_RDONLY_CLOEXEC) };
+        (file >= 0).then(|| Self(file))
+    }
+
+    /// The next bytes, or `None` at the end or after an error.
+    pub fn read<'a>(&self, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
+        // SAFETY: the length is the buffer's.
+        let length = unsafe { read(self.0, buffer.as_mut_ptr(), buffer.len()) };
+        buffer.get(..usize::try_from(length).ok().filter(|&length| length > 0)?)
+    }
+}
+
+impl Drop for File {
+    fn drop(&mut self) {
+        // SAFETY: the descriptor is this file's own.
+        unsafe { close(self.0) };
+    }
 }
 
 /// Nanoseconds since some fixed moment.

@@ -27,21 +27,14 @@ fn library() -> Option<NonNull<c_void>> {
 /// child's loader can be left with a dangling pointer.
 fn may_be_mapped() -> bool {
     const NAME: &[u8] = b"/libtvm_ffi.so";
-    let (mut text, mut matched) = ([0u8; 1024], 0);
-    // SAFETY: the strings end in NUL, the length is the buffer's, and the file is closed once.
-    unsafe {
-        let file = sys::fopen(c"/proc/self/maps".as_ptr(), c"re".as_ptr());
-        if file.is_null() {
-            return true;
-        }
-        while let length @ 1.. = sys::fread(text.as_mut_ptr().cast(), 1, text.len(), file) {
-            matched = text.iter().take(length).fold(matched, |matched, byte| match NAME.get(matched) {
-                None => matched,
-                Some(next) if next == byte => matched + 1,
-                Some(_) => usize::from(*byte == b'/'),
-            });
-        }
-        sys::fclose(file);
+    let Some(maps) = sys::File::open(c"/proc/self/maps") else { return true };
+    let (mut buffer, mut matched) = ([0u8; 2048], 0);
+    while let Some(text) = maps.read(&mut buffer) {
+        matched = text.iter().fold(matched, |matched, byte| match NAME.get(matched) {
+            None => matched,
+            Some(next) if next == byte => matched + 1,
+            Some(_) => usize::from(*byte == b'/'),
+        });
     }
     matched == NAME.len()
 }
