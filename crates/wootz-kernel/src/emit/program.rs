@@ -1,6 +1,7 @@
 //! Gathers what the entry function uses into a program: kernels, weights, messages and external functions.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
+use std::mem::take;
 
 use wootz_graph::{Absence, Graph, Type};
 
@@ -62,10 +63,13 @@ impl Parts {
     /// Names the function of `launch`, which computes `stages`, and adds it unless an equal one is there.
     pub fn add_kernel(&mut self, launch: &mut Launch, stages: &[Stage], graph: &Graph, plan: &Plan) {
         let name = format!("wootz_{}_{}", kind_name(plan, stages), self.names.len());
-        let name = self.names.entry(launch.function.clone()).or_insert_with(|| {
-            self.kernels.push(Function { name: name.clone(), ..launch.function.clone() });
-            name
-        });
+        // The launch keeps only a name, or a model would hold a copy of the code for each of its layers.
+        let (types, body) = (take(&mut launch.function.types), take(&mut launch.function.body));
+        let name =
+            self.names.entry(Function { types, body, ..launch.function.clone() }).or_insert_with_key(|function| {
+                self.kernels.push(Function { name: name.clone(), ..function.clone() });
+                name
+            });
         launch.function.name.clone_from(name);
         self.tiles.extend(&launch.tiles);
         let describe = |stage: &Stage| {
