@@ -1,5 +1,6 @@
 """The smallest case of each fault that random graphs have found, at every vector width that this CPU has."""
 
+import numpy as np
 import pytest
 from random_graphs.builder import Builder
 from random_graphs.case import Case
@@ -45,3 +46,18 @@ def test_it_stays_mended(wootz, fault):
     for target in [name for name, runs in wootz.targets().items() if runs and "+" not in name]:
         verdict = judge(wootz, Case(model, b.runs[:1], target, ["fenced"], [2, 3]))
         assert (verdict.finding, verdict.refusal, verdict.abstention) == (None, None, None), target
+
+
+def test_strict_math_gives_the_same_nan_on_any_number_of_threads(wootz):
+    """Tiles of different heights kept different ones of two NaNs."""
+    b = Builder(0)
+    b.most_elements = 100_000
+
+    def with_nans(shape, _):
+        return b.arrays.choice([1, np.nan, -np.nan], shape)
+
+    x, y = b.input(F32, [Size((131,) * 3, is_dynamic=True), 16], with_nans), b.input(F32, [16, 16], with_nans)
+    wootz.load(model_of(b, [b.node("MatMul", [x, y], [131, 16])]))
+    wootz.compile("native", ["strict"])
+    results = np.stack([wootz.run(b.runs[0], threads, "planned")[0] for threads in (1, 2, 4, 7)])
+    assert np.isnan(results).any() and len(np.unique(results[np.isnan(results)].view(np.uint32))) == 1
