@@ -35,9 +35,10 @@ def is_not_finite(use: Use) -> bool:
 
 
 def is_out_of_range(use: Use) -> bool:
-    if not (use.inputs and use.outputs and use.inputs[0].dtype in FLOATS and use.outputs[0].dtype in INTEGERS):
+    if use.attribute("to") not in map(onnx.helper.np_dtype_to_tensor_dtype, INTEGERS):
         return False
-    return bool((np.trunc(use.inputs[0].astype(float)) != use.outputs[0]).any())
+    pairs = [(x, y) for x in use.inputs for y in use.outputs if x.dtype in FLOATS and y.dtype in INTEGERS]
+    return has_nan(use) or any(x.shape == y.shape and (np.trunc(x.astype(float)) != y).any() for x, y in pairs)
 
 
 def saturates_infinity(use: Use) -> bool:

@@ -109,9 +109,15 @@ class _Trial:
         interpreted, first, *others = (it for it in outcomes if isinstance(it, list))
         for way, other in zip(ways[1:], others):
             for name, a, b in zip(self.names, first, other):
-                if (a.shape, a.tobytes()) != (b.shape, b.tobytes()):
+                if self.bits(a) != self.bits(b):
                     raise Finding("different bits in another run", f"{name}, with threads and memory {way}")
         return first, interpreted
+
+    def bits(self, tensor: np.ndarray) -> tuple[tuple[int, ...], bytes]:
+        """Only strict math promises which NaN a result is."""
+        if tensor.dtype in FLOATS and "strict" not in self.case.flags:
+            tensor = np.where(tensor == tensor, tensor, tensor.dtype.type(np.nan))
+        return tensor.shape, tensor.tobytes()
 
     def change_other_samples(self, inputs: Tensors, compiled: list[np.ndarray], interpreted: list[np.ndarray]) -> None:
         """If the interpreter's result for a sample does not change with the others, no bit of the compiled one may."""

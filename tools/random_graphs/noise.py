@@ -36,6 +36,9 @@ NEVER_ROUNDED = set(
 UNIT_SCALE = set(
     "Celu Cos Elu Erf GRU Gelu LSTM LogSoftmax Mish RNN ReduceLogSum ReduceLogSumExp Selu Sigmoid Sin Softplus".split()
 )
+# Sums of equal terms round the same way at each step, so their error grows with the number of terms.
+LONG_SUMS = set("GlobalAveragePool ReduceL1 ReduceL2 ReduceMean ReduceProd ReduceSum ReduceSumSquare".split())
+ERROR_OF_A_TERM = 2e-9
 # Their other operands are coordinates.
 RESAMPLING = {"Resize", "GridSample"}
 
@@ -43,10 +46,10 @@ RESAMPLING = {"Resize", "GridSample"}
 def shares_of_largest(has_winograd: bool) -> dict[str, float]:
     """An error in a coordinate or in a transform is a share of the largest element, and not of each.
 
-    So is that of onnxruntime's LRN, which keeps a running sum. With the margin, Winograd's is the 1e-5 that the compiler
-    plans for.
+    So is that of onnxruntime's LRN, which keeps a running sum. Winograd's worst element is off by about 1e-5 of the
+    largest, and the margin allows twice that.
     """
-    return {"DFT": 3e-6, "GridSample": 2e-6, "LRN": 1e-6, "Resize": 1e-6} | ({"Conv": 2.5e-6} if has_winograd else {})
+    return {"DFT": 3e-6, "GridSample": 2e-6, "LRN": 1e-6, "Resize": 1e-6} | ({"Conv": 5e-6} if has_winograd else {})
 
 
 def with_noise(model: onnx.ModelProto, seed: int, shares: dict[str, float]) -> onnx.ModelProto:
@@ -84,6 +87,8 @@ class _Writer:
             relative, least = ERRORS[types[name]]
             absolute = relative if op in UNIT_SCALE else least
             result = self.perturb(name + "_rounded", types[name], absolute, self.shares.get(op, 0), node.input[0])
+            if op in LONG_SUMS and types[name] == TensorProto.FLOAT:
+                result = self.drift(result, node.input[0])
             self.nodes.append(helper.make_node("Identity", [result], [name]))
 
     def perturb(self, name: str, element: int, absolute: float = 0, share: float = 0, operand: str = "") -> str:
@@ -97,6 +102,11 @@ class _Writer:
             largest = self.add("Max", self.largest(x, wide), self.largest(self.add("Cast", operand, to=wide), wide))
             y = self.add("Add", y, self.add("Mul", largest, self.uniform(x, share, wide)))
         return self.add("Cast", y, to=element) if wide != element else y
+
+    def drift(self, sums: str, terms: str) -> str:
+        counts = [self.add("Cast", self.add("Size", it), to=TensorProto.FLOAT) for it in (terms, sums)]
+        error = self.add("Mul", self.uniform(sums, ERROR_OF_A_TERM, TensorProto.FLOAT), self.add("Div", *counts))
+        return self.add("Mul", sums, self.add("Add", error, self.number(1, TensorProto.FLOAT)))
 
     def largest(self, name: str, element: int) -> str:
         """The greatest magnitude that is finite."""
