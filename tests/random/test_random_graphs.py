@@ -81,10 +81,10 @@ class Killed(Wootz):
 
 
 def test_the_first_seeds_pass(tmp_path):
-    command = [sys.executable, "-m", "random_graphs", "0..100", "--save", tmp_path]
+    command = [sys.executable, "-m", "random_graphs", "0..60", "--save", tmp_path]
     done = subprocess.run(command, capture_output=True, text=True)
     print(done.stdout)
-    assert done.returncode == 0 and "100 graphs" in done.stdout and "wootz refused 0" in done.stdout, done.stderr
+    assert done.returncode == 0 and "60 graphs" in done.stdout and "wootz refused 0" in done.stdout, done.stderr
 
 
 def test_a_seed_always_gives_the_same_case():

@@ -35,7 +35,7 @@ def is_not_finite(use: Use) -> bool:
 
 
 def is_out_of_range(use: Use) -> bool:
-    if use.attribute("to") not in map(onnx.helper.np_dtype_to_tensor_dtype, INTEGERS):
+    if use.attribute("to") not in [onnx.helper.np_dtype_to_tensor_dtype(it) for it in INTEGERS]:
         return False
     pairs = [(x, y) for x in use.inputs for y in use.outputs if x.dtype in FLOATS and y.dtype in INTEGERS]
     return has_nan(use) or any(x.shape == y.shape and (np.trunc(x.astype(float)) != y).any() for x, y in pairs)
