@@ -9,8 +9,13 @@ from random_graphs.generate import model_of
 from random_graphs.judge import judge
 from random_graphs.sizes import Size
 
+
+def dynamic(size):
+    return Size((size,) * 3, is_dynamic=True)
+
+
 # The length is fixed only by the constant that it is broadcast with, so the last lane is loaded with a mask.
-ROWS = [4, Size((257,) * 3, is_dynamic=True)]
+ROWS = [4, dynamic(257)]
 
 
 def lone_last_code(b):
@@ -31,6 +36,12 @@ def register_wholly_masked_off(b):
     return [b.node("CumSum", [x, b.integers(0)], x.shape, exclusive=1, reverse=1)]
 
 
+def load_with_the_mask_of_its_sum(b):
+    """LLVM folded it into the multiply-add, and took it out again with no mask."""
+    x, y = b.input(F32, [1, 5, 1, 1]), b.input(F32, [1, dynamic(5), 1, dynamic(13)])
+    return [b.map("Add", b.node("MatMul", [x, y], y.shape), x)]
+
+
 def short_run_of_zeros(b):
     """The padding's stand-in was written in whole vectors, past its stated size."""
     inputs = [b.input(F32, [31, 4, 1]), b.weights(F32, [4, 2, 3])]
@@ -38,7 +49,10 @@ def short_run_of_zeros(b):
     return [b.node("ConvTranspose", inputs, [31, 8, 6], group=4, **given)]
 
 
-@pytest.mark.parametrize("fault", [lone_last_code, lone_last_integers, register_wholly_masked_off, short_run_of_zeros])
+@pytest.mark.parametrize(
+    "fault",
+    [lone_last_code, lone_last_integers, register_wholly_masked_off, load_with_the_mask_of_its_sum, short_run_of_zeros],
+)
 def test_it_stays_mended(wootz, fault):
     b = Builder(0)
     b.opset = 19
@@ -56,7 +70,7 @@ def test_strict_math_gives_the_same_nan_on_any_number_of_threads(wootz):
     def with_nans(shape, _):
         return b.arrays.choice([1, np.nan, -np.nan], shape)
 
-    x, y = b.input(F32, [Size((131,) * 3, is_dynamic=True), 16], with_nans), b.input(F32, [16, 16], with_nans)
+    x, y = b.input(F32, [dynamic(131), 16], with_nans), b.input(F32, [16, 16], with_nans)
     wootz.load(model_of(b, [b.node("MatMul", [x, y], [131, 16])]))
     wootz.compile("native", ["strict"])
     results = np.stack([wootz.run(b.runs[0], threads, "planned")[0] for threads in (1, 2, 4, 7)])

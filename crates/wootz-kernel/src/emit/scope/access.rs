@@ -94,17 +94,22 @@ impl<'f> Scope<'f> {
                     },
                 };
                 let mask = guard.into_iter().chain(lanes.and_then(|lanes| lanes.mask)).reduce(|a, b| a & b);
-                let mask = mask.map(|mask| if guard.is_some() { self.for_load(mask, fill.kind()) } else { mask });
+                let mask = mask.map(|mask| self.for_load(mask, fill.kind(), guard.is_none()));
                 pointer.load_masked(mask, fill.spread(count))
             }
         };
         arithmetic::from_stored(stored, dtype)
     }
 
-    /// A mask that is more than a loop's tail, for loading elements of `kind`. With AVX2, if LLVM finds out late that all
-    /// the lanes of a register are masked off, it can read them with no mask at all.
-    fn for_load(&self, mask: Value<'f>, kind: Kind) -> Value<'f> {
-        if self.target.hardware().lanes == 8 && kind.bits() >= 32 { concealed(mask) } else { mask }
+    /// A mask for loading elements of `kind`, which may be a loop's tail and nothing more. LLVM 22 can drop a mask in two
+    /// ways: with AVX2, if it finds out late that all the lanes of a register are off; and with AVX-512, if it folds the
+    /// load into an instruction that has the same mask, and then unfolds it.
+    fn for_load(&self, mask: Value<'f>, kind: Kind, is_tail: bool) -> Value<'f> {
+        match self.target.hardware().lanes {
+            8 if kind.bits() >= 32 && !is_tail => concealed(mask),
+            16 => concealed(mask),
+            _ => mask,
+        }
     }
 
     /// A mask for storing elements of `kind`. With AVX-512, if LLVM 22 knows that one lane is on, it stores an integer
@@ -125,7 +130,7 @@ impl<'f> Scope<'f> {
         let first = self.advance(element.buffer, self.buffers[&element.buffer], start);
         let repeated = first.load(arithmetic::stored_kind(self.plan[element.buffer].dtype).times(1));
         let moves = self.value(stride).equal(1);
-        let mask = lanes.mask.map_or(moves, |mask| self.for_load(mask & moves, repeated.kind()));
+        let mask = lanes.mask.map_or(moves, |mask| self.for_load(mask & moves, repeated.kind(), false));
         Some(first.load_masked(Some(mask), repeated.spread(self.value(lanes.var).lanes())))
     }
 
