@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 
 from .case import Tensors, all_nodes, blocks, names_read, needed
-from .data import F16, FLOATS, INTEGERS
+from .data import F16, F64, FLOATS, INTEGERS
 
 
 @dataclass(frozen=True)
@@ -64,6 +64,10 @@ def overflows_f16(use: Use) -> bool:
     return any(it.dtype == F16 and np.isinf(it).any() for it in use.outputs)
 
 
+def is_f64(use: Use) -> bool:
+    return any(it.dtype == F64 for it in use.inputs)
+
+
 def has_no_terms(use: Use) -> bool:
     return any(it.size == 0 for it in use.inputs)
 
@@ -90,6 +94,7 @@ DEPARTURES: list[tuple[str, Callable[[Use], bool], str]] = [
         "ONNX's formulas disagree if a maximum is not finite",
     ),
     ("Einsum ReduceL1 ReduceMean ReduceSum ReduceSumSquare", may_overflow, "it sums integers in f64, and saturates"),
+    ("Shrink", is_f64, "it shrinks an f64 in f32"),
     ("LRN", is_not_finite, "its running sum carries NaN and infinities beyond their window"),
     ("GRU LSTM RNN", is_not_finite, "it clips NaN in the gates to a number"),
     ("Cast", narrows_to_f16, "it skips the rounding to f16 before an operator that it computes in f32"),

@@ -49,7 +49,9 @@ def shares_of_largest(has_winograd: bool) -> dict[str, float]:
     So is that of onnxruntime's LRN, which keeps a running sum. Winograd's worst element is off by about 1e-5 of the
     largest, and the margin allows twice that.
     """
-    return {"DFT": 3e-6, "GridSample": 2e-6, "LRN": 1e-6, "Resize": 1e-6} | ({"Conv": 5e-6} if has_winograd else {})
+    return {"DFT": 3e-6, "GridSample": 2e-6, "LRN": 1e-6, "Resize": 1e-6} | (
+        dict.fromkeys(["Conv", "ConvTranspose"], 5e-6) if has_winograd else {}
+    )
 
 
 def with_noise(model: onnx.ModelProto, seed: int, shares: dict[str, float]) -> onnx.ModelProto:
