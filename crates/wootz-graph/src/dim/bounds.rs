@@ -10,8 +10,9 @@ pub(super) struct Range {
 }
 
 const UNBOUNDED: i128 = 1 << 100;
-/// How many atoms a proof may open, which keeps the search short.
+/// How many atoms a proof may open, and among how many it chooses each. Together they keep the search short.
 const DEPTH: u32 = 3;
+const WIDTH: usize = 6;
 
 impl Range {
     fn new(low: i128, high: i128) -> Range {
@@ -111,14 +112,14 @@ impl Dim {
         if let Some(least) = slack.at_worst_vars() {
             return Dim::ZERO.is_below(least, 0, depth - 1);
         }
-        slack.terms().iter().any(|term| {
-            let [atom] = term.factors[..] else { return false };
-            let holds_with = |part: Dim| Dim::ZERO.is_below(slack + (part - atom) * term.coefficient, 0, depth - 1);
-            match (atom, term.coefficient > 0) {
-                (Atom::Max(a, b), true) | (Atom::Min(a, b), false) => holds_with(a) || holds_with(b),
-                (Atom::Min(a, b), true) | (Atom::Max(a, b), false) => holds_with(a) && holds_with(b),
-                _ => false,
-            }
+        let choices = slack.terms().iter().filter_map(|term| match term.factors[..] {
+            [atom @ (Atom::Min(a, b) | Atom::Max(a, b))] => Some((atom, a, b, term.coefficient)),
+            _ => None,
+        });
+        choices.take(WIDTH).any(|(atom, a, b, coefficient)| {
+            let holds_with = |part: Dim| Dim::ZERO.is_below(slack + (part - atom) * coefficient, 0, depth - 1);
+            let needs_either = matches!(atom, Atom::Max(..)) == (coefficient > 0);
+            if needs_either { holds_with(a) || holds_with(b) } else { holds_with(a) && holds_with(b) }
         })
     }
 

@@ -214,3 +214,10 @@ fn deep_sizes_stay_cheap() {
     let pinned = shared.substitute_symbols(&|id| Dim::fixed(50 + i64::from(id)));
     assert_eq!(pinned.as_fixed(), Some(shared.evaluate(&[50, 51], &[])));
 }
+
+#[test]
+fn a_proof_about_a_wide_sum_ends() {
+    let excess = |id: u32| (Dim::symbol(2 * id) - Dim::symbol(2 * id + 1)).max(0).min(1);
+    let count: Dim = (0..300).map(excess).sum();
+    assert!(!count.provably_le(Dim::ONE) && count.provably_le(Dim::fixed(300)));
+}
