@@ -1,6 +1,7 @@
 """In each fast template, no bit of a sample's result depends on the run, the threads or the other samples."""
 
 import numpy as np
+import onnx
 import pytest
 from random_graphs.builder import Builder
 from random_graphs.data import F32, I8, I32, U8
@@ -69,3 +70,36 @@ def test_a_sample_keeps_its_bits(wootz, layer, target):
     if layer in (strassen, raw_codes):
         wootz.compile(target, ["strict"])
         assert (wootz.run(inputs, 1, "planned")[0] != alone).any(), "the template was not used"
+
+
+PRODUCT = "t = Transpose<perm = [1, 0, 2]>({0}) p = MatMul(t, w) {1} = Transpose<perm = [1, 0, 2]>(p)"
+SAMPLES = "float[{batch}, 2, 256] x"
+DETOURS = {
+    "a scalar comes first": (f"float s, {SAMPLES}", "b = Mul(x, s) a = Tanh(b) " + PRODUCT.format("a", "y")),
+    "after a branch": (
+        f"{SAMPLES}, float s",
+        "c = Cast<to = 9>(s) a = If<then_branch = f () => (u) { u = Tanh(x) }, else_branch = g () => (v) { v = Neg(x) }>(c) "
+        + PRODUCT.format("a", "y"),
+    ),
+    "in a loop": (
+        f"{SAMPLES}, float s",
+        'n = Cast<to = 7>(s) y = Loop<body = f (i, c, a) => (c, z) { h = Tanh(a) %s }>(n, "", x)'
+        % PRODUCT.format("h", "z"),
+    ),
+}
+
+
+@pytest.mark.parametrize("detour", DETOURS)
+@pytest.mark.parametrize("size", ["N", "90"])
+def test_samples_are_kept_apart_wherever_they_go(wootz, detour, size):
+    (inputs, body), random = DETOURS[detour], np.random.default_rng(0)
+    header = f'<ir_version: 9, opset_import: ["": 17]> main ({inputs.format(batch=size)}) => (y)'
+    model = onnx.parser.parse_model(f"{header} {{ {body} }}")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(random.standard_normal((256, 256), np.float32), "w"))
+    wootz.load(model)
+    wootz.compile("native", [])
+    x = random.standard_normal((90, 2, 256), np.float32)
+    others = np.where(np.arange(90)[:, None, None] == 1, x, np.float32(1e-3))
+    feeds = [{"x": it, "s": np.array(1, np.float32)} for it in (x, others)]
+    first, second = (wootz.run({it.name: feed[it.name] for it in model.graph.input}, 1, "planned")[0] for feed in feeds)
+    assert first[1].tobytes() == second[1].tobytes()

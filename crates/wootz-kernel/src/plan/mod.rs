@@ -51,16 +51,16 @@ pub use winograd::{Slide, Winograd};
 pub use words::Words;
 
 use formulas::{needed_steps, read_or_zero, rewritten};
-use wootz_graph::Graph;
+use wootz_graph::{Dim, Graph};
 
 use crate::{Options, Target};
 
 /// Plans `graph`, and the blocks inside it.
 pub fn make(graph: &Graph, target: &Target, options: &Options) -> Plan {
-    make_block(graph, target, options, false)
+    make_block(graph, target, options, samples::count(graph), false)
 }
 
-fn make_block(graph: &Graph, target: &Target, options: &Options, is_nested: bool) -> Plan {
+fn make_block(graph: &Graph, target: &Target, options: &Options, batch: Option<Dim>, is_nested: bool) -> Plan {
     let mut plan = Plan { is_strict: options.strict_math, ..fuse::fuse(graph) };
     small::read_in_place(&mut plan, options);
     tables::narrow(&mut plan);
@@ -78,8 +78,8 @@ fn make_block(graph: &Graph, target: &Target, options: &Options, is_nested: bool
     }
     decoding::read_narrow_caches(&mut plan);
     rounding::shorten(&mut plan);
-    if !is_nested {
-        samples::trace(&mut plan, graph);
+    if let Some(count) = batch {
+        samples::trace(&mut plan, count, is_nested);
     }
     layout::lay_out(&mut plan, options);
     if !options.strict_math && !options.small {
@@ -90,7 +90,8 @@ fn make_block(graph: &Graph, target: &Target, options: &Options, is_nested: bool
     plan.kernels = group::group(&mut plan, target);
     for stage in &mut plan.stages {
         if let Core::Call(node, blocks) = &mut stage.core {
-            *blocks = graph[*node].op.blocks().iter().map(|block| make_block(block, target, options, true)).collect();
+            let make = |block| make_block(block, target, options, batch, true);
+            *blocks = graph[*node].op.blocks().iter().map(make).collect();
         }
     }
     plan

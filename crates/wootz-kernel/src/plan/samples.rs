@@ -1,24 +1,37 @@
 //! Follows the samples of a batch through transpositions and reshapes, so that no algorithm lets one round another.
 //!
-//! The first input's axis whose name has `batch` in it numbers the samples, or else its first axis. Where the trail is
-//! lost, as in a loop's body, a tensor's first axis is taken to.
+//! An input's axis whose name has `batch` in it numbers the samples, or else the first axis of the first input that has
+//! several elements. Where the trail is lost, as across a branch or a loop, it is picked up again by that axis's size.
+//! Failing that, a tensor's first axis is taken to number them.
 
-use wootz_graph::index::axes;
+use wootz_graph::index::{axes, volume};
 use wootz_graph::{Dim, Graph};
 
 use super::{Element, Place, Plan};
 
+/// A longer formula is cut down to the axes that it depends on, or else a chain of shuffles would take quadratic time.
+const MAX_ATOMS: usize = 16;
+
+/// How many samples a run of `model` has, unless that is one.
+pub(super) fn count(model: &Graph) -> Option<Dim> {
+    let mut shapes = model.input_types().map(|ty| &ty.shape);
+    let is_batch = |size: &Dim| model.dim_text(*size).to_lowercase().contains("batch");
+    let named = model.input_types().flat_map(|ty| ty.shape.iter().copied()).find(is_batch);
+    named.or_else(|| Some(shapes.find(|shape| volume(shape) != Dim::ONE)?[0])).filter(|&count| count != Dim::ONE)
+}
+
 /// Sets [`Buffer::sample`](super::Buffer::sample) where it can be told. The stages are not laid out yet.
-pub(super) fn trace(plan: &mut Plan, graph: &Graph) {
-    let Some(first) = graph.inputs.first().map(|input| &graph[input.value].ty.shape) else { return };
-    let is_batch = |size: &&Dim| graph.dim_text(**size).to_lowercase().contains("batch");
-    let Some(&count) = first.iter().find(is_batch).or(first.first()).filter(|&&count| count != Dim::ONE) else {
-        return;
-    };
-    for buffer in plan.buffers.iter_mut().filter(|buffer| matches!(buffer.place, Place::Input(_))) {
-        // A fixed size on a later axis is equal by chance.
-        let searched = buffer.shape.iter().take(if count.as_fixed().is_some() { 1 } else { usize::MAX });
-        buffer.sample = searched.zip(axes(&buffer.shape)).find(|&(&size, _)| size == count).map(|(_, axis)| axis);
+pub(super) fn trace(plan: &mut Plan, count: Dim, is_nested: bool) {
+    let is_fixed = count.as_fixed().is_some();
+    for buffer in &mut plan.buffers {
+        let searched = match buffer.place {
+            // A fixed size on a later axis of the model's input is equal by chance.
+            Place::Input(_) if is_fixed && !is_nested => 1,
+            Place::Input(_) | Place::Returned => usize::MAX,
+            _ if is_fixed => 0,
+            _ => usize::MAX,
+        };
+        buffer.sample = by_size(&buffer.shape, count, searched);
     }
     for number in 0..plan.stages.len() {
         let stage = &plan.stages[number];
@@ -29,9 +42,19 @@ pub(super) fn trace(plan: &mut Plan, graph: &Graph) {
         // A part of a concatenation is shifted along one axis.
         let is_in_place = |&var: &u32| stage.store.index.get(var as usize) == Some(&position[var as usize]);
         if let Some(sample) = sample.filter(|it| !it.vars().is_empty() && it.vars().iter().all(is_in_place)) {
-            plan[buffer].sample = Some(sample);
+            let any_of_its_axes = || sample.vars().iter().map(|&var| position[var as usize]).sum();
+            plan[buffer].sample =
+                Some(if sample.moving_atoms().len() > MAX_ATOMS { any_of_its_axes() } else { sample });
         }
     }
+}
+
+/// The position along the axis, among the first `searched`, whose size is `count` or else is computed from it.
+fn by_size(shape: &[Dim], count: Dim, searched: usize) -> Option<Dim> {
+    let sizes = || shape.iter().take(searched);
+    let follows = |size: &Dim| count.symbols().iter().any(|symbol| size.symbols().contains(symbol));
+    let axis = sizes().position(|&size| size == count).or_else(|| sizes().position(follows))?;
+    Some(Dim::var(axis, shape[axis]))
 }
 
 /// Whether `element` passes from one sample to another as `var` moves.
