@@ -29,8 +29,16 @@ def field(number: int, content: bytes) -> bytes:
     return bytes([number << 3 | 2]) + length
 
 
-def many_nodes() -> bytes:
-    return parsed("y = Neg(x)").SerializeToString() + field(7, field(1, b"") * 10_000_000)
+def flooded(*numbers: int) -> Callable[[], bytes]:
+    """Ten million empty messages, in the field that these numbers lead to from the model."""
+
+    def make() -> bytes:
+        content = field(numbers[-1], b"") * 10_000_000
+        for number in reversed(numbers[:-1]):
+            content = field(number, content)
+        return parsed("y = Neg(x)").SerializeToString() + content
+
+    return make
 
 
 def deep_graphs() -> bytes:
@@ -95,7 +103,10 @@ DOUBLINGS = " ".join(f"d{k + 1} = Concat<axis = 0>(d{k}, d{k})" for k in range(3
 
 # Each with the words that name its cause.
 REFUSED: dict[str, tuple[Callable[[], bytes], str]] = {
-    "many nodes": (many_nodes, "1000000 nodes at most"),
+    "many nodes": (flooded(7, 1), "1000000 nodes at most"),
+    "many attributes": (flooded(7, 1, 5), "1000000 records at most"),
+    "many tensors": (flooded(7, 5), "1000000 records at most"),
+    "many inputs": (flooded(7, 11), "1000000 records at most"),
     "doubling calls": (lambda: calls(28, 2).SerializeToString(), "1000000 nodes at most"),
     "deep graphs": (deep_graphs, "30 deep at most"),
     "deep calls": (lambda: calls(5000, 1).SerializeToString(), "30 deep at most"),

@@ -5,9 +5,9 @@
 use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
 use wootz_graph::Result;
 
-use crate::limits::{MAX_NESTING, MAX_NODES, too_deep, too_large};
+use crate::limits::{MAX_NESTING, MAX_NODES, MAX_RECORDS, too_deep, too_large, too_many_records};
 
-/// The messages on the way to a node.
+/// The messages that are large once decoded, however short they are in the file.
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
     Model,
@@ -15,11 +15,21 @@ enum Kind {
     Graph,
     Node,
     Attribute,
+    Tensor,
+    Sparse,
+    /// Any that holds none of these.
+    Other,
 }
 
-/// Refuses a model with too many nodes, or with graphs nested too deeply.
+#[derive(Default)]
+struct Counts {
+    nodes: usize,
+    records: usize,
+}
+
+/// Refuses a model with too many nodes or other records, or with graphs nested too deeply.
 pub fn check(file: &[u8]) -> Result<()> {
-    walk(file, Kind::Model, 0, &mut 0)
+    walk(file, Kind::Model, 0, &mut Counts::default())
 }
 
 /// How many bytes are missing at least, if `file` starts as a model does and ends within one of its fields.
@@ -45,13 +55,16 @@ fn next_field(bytes: &mut &[u8]) -> Option<(u32, Option<u64>)> {
     }
 }
 
-fn walk(mut message: &[u8], kind: Kind, depth: usize, nodes: &mut usize) -> Result<()> {
-    *nodes += usize::from(kind == Kind::Node);
+fn walk(mut message: &[u8], kind: Kind, depth: usize, counts: &mut Counts) -> Result<()> {
+    *(if kind == Kind::Node { &mut counts.nodes } else { &mut counts.records }) += 1;
     if depth > MAX_NESTING {
         return Err(too_deep());
     }
-    if *nodes > MAX_NODES {
+    if counts.nodes > MAX_NODES {
         return Err(too_large());
+    }
+    if counts.records > MAX_RECORDS {
+        return Err(too_many_records());
     }
     while !message.is_empty()
         && let Some((number, length)) = next_field(&mut message)
@@ -63,9 +76,12 @@ fn walk(mut message: &[u8], kind: Kind, depth: usize, nodes: &mut usize) -> Resu
             (Kind::Model, 25) => Kind::Function,
             (Kind::Graph, 1) | (Kind::Function, 7) => Kind::Node,
             (Kind::Node, 5) | (Kind::Function, 11) => Kind::Attribute,
+            (Kind::Graph | Kind::Attribute, 5) | (Kind::Sparse, 1 | 2) => Kind::Tensor,
+            (Kind::Graph, 15) | (Kind::Attribute, 22) => Kind::Sparse,
+            (Kind::Model, 8) | (Kind::Function, 9) | (Kind::Graph, 11 | 12) | (Kind::Tensor, 13) => Kind::Other,
             _ => continue,
         };
-        walk(content, inner, depth + usize::from(kind == Kind::Attribute), nodes)?;
+        walk(content, inner, depth + usize::from((kind, inner) == (Kind::Attribute, Kind::Graph)), counts)?;
     }
     Ok(())
 }

@@ -13,6 +13,9 @@ pub const MAX_NESTING: usize = 30;
 /// How many nodes a model may have. Those of a function count once for each call.
 pub const MAX_NODES: usize = 1_000_000;
 
+/// How many other records a file may have: attributes, tensors, inputs, outputs, functions and the like.
+pub const MAX_RECORDS: usize = 1_000_000;
+
 /// A loop's body is built again when its sizes change, and what follows an If when its ranks differ. Nesting multiplies
 /// that, so an import may build this many nodes for each of the model's, and `SPARE_BUILDS` more.
 pub const BUILDS_PER_NODE: usize = 256;
@@ -29,6 +32,10 @@ pub fn too_deep() -> Error {
 
 pub fn too_large() -> Error {
     Error(format!("a model may have {MAX_NODES} nodes at most, counting those of a function for each call"))
+}
+
+pub fn too_many_records() -> Error {
+    Error(format!("a model may have {MAX_RECORDS} records at most, such as attributes, tensors, inputs and outputs"))
 }
 
 /// What one import may still do.
@@ -88,6 +95,7 @@ fn the_manual_states_these_limits() {
     let page = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/limits.md")).unwrap();
     for row in [
         format!("for each call | {MAX_NODES} |"),
+        format!("and the like | {MAX_RECORDS} |"),
         format!("around a node | {MAX_NESTING} |"),
         format!("Axes of a tensor | {} |", crate::tensor::MAX_RANK),
         format!("| {} MiB, plus {COPIES_PER_BYTE} times", SPARE_COPIED_BYTES >> 20),
