@@ -34,13 +34,14 @@ pub fn function(graph: &Graph, plan: &Plan, target: &Target, options: &Options, 
         symbols.set_element(number + i64::from(Cache::gaps(graph, 0)[0]), given.element(number + sizes, Kind::I64));
     });
     symbols.set_element(count as i64, f.call(Callee::External("wootz_threads"), &[call], Kind::I64.times(1)));
-    let entry = Entry { f: &f, call, symbols, symbol_count: count, target, options, parts: parts.into(), model: graph };
+    let (parts, rooms) = (parts.into(), RefCell::default());
+    let entry = Entry { f: &f, call, symbols, symbol_count: count, target, options, parts, rooms, model: graph };
     entry.failure(FailureKind::Size, &["the inputs' dimensions are too large: a size overflows".into()]);
 
     let inputs: Vec<Value> = (0..graph.inputs.len() as i64).map(|number| inputs.element(number, Kind::Ptr)).collect();
     entry.run(graph, plan, &inputs, &|number, sizes| {
         let shape = &graph[graph.outputs[number].value].ty.shape;
-        let shape = entry.array(shape.iter().map(|&size| sizes.value(size)).collect());
+        let shape = entry.arguments(shape.iter().map(|&size| sizes.value(size)).collect());
         entry.fail_on_overflow(sizes);
         entry.request("wootz_output", &[f.int(number as i64), shape])
     });
@@ -59,6 +60,8 @@ pub(super) struct Entry<'f> {
     options: &'f Options,
     model: &'f Graph,
     pub parts: RefCell<Parts>,
+    /// By their number of words.
+    rooms: RefCell<HashMap<usize, Value<'f>>>,
 }
 
 /// Gives the memory for an output of a graph, by number, once its size is known.
@@ -117,10 +120,18 @@ impl<'f> Entry<'f> {
         }
     }
 
+    /// Room for `words` that one call reads or writes. All calls share it, so that the stack does not grow with a model.
+    fn room(&self, words: usize) -> Value<'f> {
+        *self.rooms.borrow_mut().entry(words).or_insert_with(|| self.f.stack(Kind::I64.times(1), words.max(1)))
+    }
+
+    /// An array of `values` for the next call alone.
+    fn arguments(&self, values: Vec<Value<'f>>) -> Value<'f> {
+        fill(self.room(values.len()), values)
+    }
+
     fn array(&self, values: Vec<Value<'f>>) -> Value<'f> {
-        let array = self.f.stack(Kind::I64.times(1), values.len().max(1));
-        values.into_iter().zip(0..).for_each(|(value, number)| array.set_element(number, value));
-        array
+        fill(self.f.stack(Kind::I64.times(1), values.len().max(1)), values)
     }
 
     fn failure(&self, kind: FailureKind, text: &[String]) -> usize {
@@ -176,6 +187,11 @@ impl<'f> Entry<'f> {
     }
 }
 
+fn fill<'f>(array: Value<'f>, values: Vec<Value<'f>>) -> Value<'f> {
+    values.into_iter().zip(0..).for_each(|(value, number)| array.set_element(number, value));
+    array
+}
+
 /// One run of the model or of a block.
 pub(super) struct Run<'a, 'f> {
     pub entry: &'a Entry<'f>,
@@ -200,7 +216,7 @@ impl<'f> Run<'_, 'f> {
             entry.fail_on_overflow(&self.sizes);
             let failure = entry.failure(FailureKind::Size, &check.message.text);
             let fails = passes.map_or(f.bits(Kind::Bool.times(1), 1), |passes| !passes);
-            f.if_then(fails, || entry.fail(failure, entry.array(values)));
+            f.if_then(fails, || entry.fail(failure, entry.arguments(values)));
         }
     }
 
@@ -338,7 +354,7 @@ impl<'f> Run<'_, 'f> {
         }
         let (name, items) = (launch.function.name.clone(), unless_in_place(self.sizes.value(launch.items)));
         if let Core::CheckIndex { text, .. } = &stages[0].core {
-            let (failure, report) = (entry.failure(FailureKind::Index, text), f.stack(Kind::I64.times(1), 2));
+            let (failure, report) = (entry.failure(FailureKind::Index, text), entry.room(2));
             f.if_then(!items.equal(0), || {
                 let status = f.call(
                     Callee::Generated(name),

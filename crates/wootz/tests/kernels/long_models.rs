@@ -1,6 +1,7 @@
 //! Models whose code has to be arranged differently for its size to stay linear.
 
 use wootz_graph::{Builder, DType, Iteration, Reduce, Scalar, Tensor, ValueId};
+use wootz_kernel::loops::{Inst, Stmt};
 use wootz_kernel::{Options, Target, lower};
 
 use crate::harness::{Random, Tolerance, check_on, fixed, load, run};
@@ -82,4 +83,22 @@ fn a_long_chain_of_shuffles_is_stored_now_and_then() {
     let inputs = vec![Random(4).tensor(DType::F32, &[6, 35])];
     let kernels = check_on(&[Target::native()], &b.finish(), &Options::default(), &[inputs], Tolerance::Overall(1e-6));
     assert!(kernels.len() > 3, "{kernels:?}");
+}
+
+#[test]
+fn checking_indices_takes_no_more_stack_in_a_longer_model() {
+    let stack_words = |count: usize| {
+        let mut b = Builder::default();
+        let mut k = b.input("k", DType::I64, &fixed([3])).unwrap();
+        for _ in 0..count {
+            let index = b.checked_index(k, 4.into()).unwrap();
+            k = b.map([index], |[index]| index - 1.0).unwrap();
+        }
+        b.output("k", k);
+        let program = lower(&b.finish(), &Target::native(), &Options::default()).unwrap();
+        let words = |stmt: &Stmt| if let Stmt::Let(_, Inst::Stack(_, words)) = *stmt { words } else { 0 };
+        program.versions[0].functions.last().unwrap().body.iter().map(words).sum::<usize>()
+    };
+    let short = stack_words(1000);
+    assert!(short > 0 && stack_words(2000) < short + 20);
 }
