@@ -5,7 +5,7 @@ use crate::index::{axes, compose};
 use crate::{Node, Op, Result};
 
 /// Past this many atoms an index stays in two views, so that a long chain takes linear time.
-const MAX_INDEX_ATOMS: usize = 32;
+const MAX_INDEX_ATOMS: usize = 16;
 
 /// A view of a view is one view.
 pub(super) fn merge_views(context: &Context, node: &Node) -> Result<Option<Edit>> {

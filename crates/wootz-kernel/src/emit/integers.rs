@@ -8,6 +8,9 @@ use wootz_graph::{Atom, Dim};
 use super::arithmetic::divide;
 use crate::loops::{BinaryOp, Builder, Kind, Sign, Value};
 
+/// A longer sum of sizes is hidden from LLVM, whose strength reduction would try every way of regrouping it.
+const MAX_OPEN_TERMS: usize = 4;
+
 /// The values of the symbols and loop variables in one function.
 pub struct Integers<'f> {
     f: &'f Builder,
@@ -72,7 +75,14 @@ impl<'f> Integers<'f> {
             let factors = term.factors.iter().map(|&atom| self.atom(atom));
             combine(factors.chain([self.f.int(term.coefficient)]).collect(), &|a, b| self.multiply(a, b))
         });
-        let value = combine(terms.chain([self.f.int(dim.constant_term())]).collect(), &|a, b| self.add(a, b));
+        let (mut terms, sum) = (Vec::from_iter(terms), |terms| combine(terms, &|a, b| self.add(a, b)));
+        let is_outermost = |term: &Value<'f>| term.lanes() == 1 && term.depth() <= self.symbols.1;
+        if terms.iter().filter(|term| is_outermost(term)).count() > MAX_OPEN_TERMS {
+            let outermost = terms.extract_if(.., |term| is_outermost(term)).collect();
+            terms.push(sum(outermost).opaque());
+        }
+        terms.push(self.f.int(dim.constant_term()));
+        let value = sum(terms);
         self.known.borrow_mut().insert(dim, value);
         value
     }

@@ -15,7 +15,7 @@ use crate::Weight;
 /// Longer formulas are cut, as LLVM's time grows faster than their length.
 const MAX_INLINED_STEPS: usize = 200;
 /// A view is stored where a position would grow longer, or else a chain of shuffles would take quadratic time.
-const MAX_POSITION_ATOMS: usize = 64;
+const MAX_POSITION_ATOMS: usize = 32;
 
 /// The iteration space in which inlined values are computed.
 pub(super) struct Nest {
