@@ -33,7 +33,10 @@ def _describe(info: TensorInfo) -> NodeArg:
 
 def _from_list(elements: list[Any], info: TensorInfo) -> NDArray[Any]:
     try:
-        return np.array(elements, info.dtype)
+        tensor = np.array(elements, info.dtype)
+        if tensor.dtype.kind in "biu" and not np.array_equal(tensor.astype(object), np.array(elements, object)):
+            raise ValueError("a value would change")
+        return tensor
     except (OverflowError, TypeError, ValueError) as error:
         raise ValueError(f'input "{info.name}": the list is not a tensor of {info.dtype}: {error}') from None
 

@@ -55,6 +55,14 @@ def test_lists_are_converted_as_onnxruntime_does(path):
         ours.run(None, {**feed, "left": [[1], [1, 2]]})
 
 
+def test_a_list_is_never_rounded_to_integers():
+    session = wootz.InferenceSession(models.identity(np.int64, ["n"]).SerializeToString())
+    name = session.get_inputs()[0].name
+    assert session.run(None, {name: [2.0, 2**62 + 1]})[0].tolist() == [2, 2**62 + 1]
+    with pytest.raises(ValueError, match="a value would change"):
+        session.run(None, {name: [2.7]})
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, np.float16, np.int64, np.uint8, np.bool])
 def test_it_describes_as_onnxruntime_does(dtype):
     def described(engine):
