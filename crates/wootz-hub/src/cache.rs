@@ -14,6 +14,8 @@ use std::{
     path::{Display, Path, PathBuf},
 };
 
+use wootz_llvm::Draft;
+
 use crate::{
     Result,
     name::{Name, RelativePath, Word},
@@ -50,9 +52,9 @@ impl Cache {
         let refs = self.folder.join("refs");
         let write = || {
             fs::create_dir_all(&refs)?;
-            let mut file = tempfile::Builder::new().make_in(&self.folder, |path| File::create_new(path))?;
-            file.write_all(commit.as_str().as_bytes())?;
-            Ok(file.persist(refs.join(revision.as_str())).map(drop)?)
+            let draft = Draft::new(&refs.join(revision.as_str()), 0o666)?;
+            draft.file().write_all(commit.as_str().as_bytes())?;
+            draft.publish()
         };
         write().map_err(|why| self.unwritable(why))
     }
@@ -81,11 +83,9 @@ impl Cache {
 
         let blob = blobs.join(etag.as_str());
         if !blob.is_file() {
-            // What a killed process leaves under this name is overwritten by the next.
-            let partial = blobs.join(format!("{etag}.incomplete"));
-            let mut content = File::create(&partial).map_err(unwritable)?;
-            download(&mut content).inspect_err(|_| drop(fs::remove_file(&partial)))?;
-            content.sync_data().and_then(|()| fs::rename(partial, blob)).map_err(unwritable)?;
+            let content = Draft::new(&blob, 0o666).map_err(unwritable)?;
+            download(&mut content.file())?;
+            content.file().sync_data().and_then(|()| content.publish()).map_err(unwritable)?;
         }
         if !link.is_file() {
             let _ = fs::remove_file(&link); // It may lead to a blob that was deleted.
