@@ -48,6 +48,20 @@ unsafe impl GlobalAlloc for Reserve {
         if block.is_null() { self.take(layout) } else { block }
     }
 
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller's promise. The system's large blocks are zero without being touched.
+        let block = unsafe { System.alloc_zeroed(layout) };
+        if !block.is_null() {
+            return block;
+        }
+        let block = self.take(layout);
+        if !block.is_null() {
+            // SAFETY: the block is new, and has this size.
+            unsafe { block.write_bytes(0, layout.size()) };
+        }
+        block
+    }
+
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         if block.addr().wrapping_sub(self.bytes.get().addr()) < BYTES {
             self.state.update(AcqRel, Relaxed, |state| if state / BLOCK == 1 { 0 } else { state - BLOCK });
