@@ -18,6 +18,7 @@ mod runner;
 mod tensor;
 mod weights;
 
+// For the fuzzer.
 #[doc(hidden)]
 pub use driver::answer_in_process;
 pub use driver::{Driver, DriverOptions, worker_main};
