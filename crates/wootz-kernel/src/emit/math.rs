@@ -223,6 +223,9 @@ pub fn sin_or<'f>(x: Value<'f>, quarter_turns: i64, exact: impl FnOnce() -> Valu
     let taylor =
         [1.0, -1.0 / 6.0, 1.0 / 120.0, -1.0 / 5040.0, 1.0 / 362_880.0, -1.0 / 39_916_800.0, 1.0 / 6_227_020_800.0];
     let sine = (r * polynomial(r * r, &taylor)).at_most(1.0).at_least(-1.0);
+    // The polynomial may fall a last place short of 1, which the cosine of 0 must not.
+    let is_peak = || x.unary(UnaryOp::Abs).less(1e-4);
+    let sine = if quarter_turns == 1 { is_peak().select(with_sign_of(sine, x.constant(1.0)), sine) } else { sine };
     let sign = shifted.reinterpret(Kind::I64).convert(Signed, Kind::I32) << 31;
     let fast = (sine.reinterpret(Kind::I32) ^ sign).reinterpret(Kind::F32);
 

@@ -125,6 +125,16 @@ fn powers_are_within_a_last_place_and_whole_ones_are_exact() {
 }
 
 #[test]
+fn functions_are_exact_where_their_value_is_0_or_1() {
+    use Unary::*;
+    let at_zero = [Exp, Expm1, Log1p, Erf, Sin, Cos, Tan, Asin, Atan, Sinh, Cosh, Tanh, Asinh, Atanh];
+    for (x, functions) in [(0.0, &at_zero[..]), (1.0, &[Log, Acos, Acosh])] {
+        let (values, functions) = (vec![Scalar::from_f64(DType::F32, x)], functions.iter().copied().map(unary));
+        check_all(DType::F32, [values.clone(), values], &Vec::from_iter(functions), Tolerance::Each(0.0));
+    }
+}
+
+#[test]
 fn erf_and_tanh_reach_exactly_one() {
     let values: Vec<Scalar> =
         [9.1, 12.0, 1e6, 3e38].iter().flat_map(|&x| [x, -x]).map(|x| Scalar::from_f64(DType::F32, x)).collect();
