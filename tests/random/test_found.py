@@ -62,16 +62,17 @@ def test_it_stays_mended(wootz, fault):
         assert (verdict.finding, verdict.refusal, verdict.abstention) == (None, None, None), target
 
 
-def test_strict_math_gives_the_same_nan_on_any_number_of_threads(wootz):
-    """Tiles of different heights kept different ones of two NaNs."""
+@pytest.mark.parametrize(("dtype", "rows"), [(F32, [dynamic(131)]), (F64, [])])
+def test_strict_math_gives_the_same_nan_on_any_number_of_threads(wootz, dtype, rows):
+    """Tiles of different heights, and the copies of an unrolled loop, kept different ones of two NaNs."""
     b = Builder(0)
     b.most_elements = 100_000
 
     def with_nans(shape, _):
         return b.arrays.choice([1, np.nan, -np.nan], shape)
 
-    x, y = b.input(F32, [dynamic(131), 16], with_nans), b.input(F32, [16, 16], with_nans)
-    wootz.load(model_of(b, [b.node("MatMul", [x, y], [131, 16])]))
+    x, y = b.input(dtype, [*rows, 16], with_nans), b.input(dtype, [16, 32], with_nans)
+    wootz.load(model_of(b, [b.node("MatMul", [x, y], [*rows, 32])]))
     wootz.compile("native", ["strict"])
     results = np.stack([wootz.run(b.runs[0], threads, "planned")[0] for threads in (1, 2, 4, 7)])
-    assert np.isnan(results).any() and len(np.unique(results[np.isnan(results)].view(np.uint32))) == 1
+    assert np.isnan(results).any() and len({it.tobytes() for it in results[np.isnan(results)]}) == 1

@@ -15,7 +15,7 @@ use super::tile::{Panels, Prefetch, Runs, Tile, strip_width};
 use super::{Share, Site, rows, strassen};
 use crate::Target;
 use crate::codes::GROUP;
-use crate::loops::{Cache, Kind, Ty, Value};
+use crate::loops::{Cache, Kind, Value};
 use crate::plan::{Place, Product, typical};
 
 /// Fewer rows in a block would fetch the weights too often; more would gain nothing.
@@ -61,8 +61,7 @@ pub fn finish_row<'f>(scope: &Scope<'f>, site: &Site, product: &Product, first: 
     let stores_bytes = scope.plan[site.stage.store.buffer].dtype.size() == 1;
     if is_full && stores_bytes && site.stage.loads.iter().chain([&site.stage.store]).all(is_dense) {
         // Several vectors are packed into bytes in fewer steps than each alone.
-        let (row, sums) =
-            (scope.wide_lanes(first, width as usize, columns), load_sums(scope, sums, kind.times(width as usize)));
+        let (row, sums) = (scope.wide_lanes(first, width as usize, columns), sums.load(kind.times(width as usize)));
         return scope.finish_elements(&[site.with(product.column, row.var)], Some(row), |_| Some(sums));
     }
     let end = if is_full { first + width } else { (first + width).at_most(scope.value(columns)) };
@@ -75,15 +74,9 @@ pub fn finish_row<'f>(scope: &Scope<'f>, site: &Site, product: &Product, first: 
         &|vectors, count| {
             let sum = |copy| sums.offset(vectors.first() - first, Kind::F32).offset((copy * lanes) as i64, Kind::F32);
             let sites = scope.unrolled(site, product.column, vectors, count);
-            scope.finish_elements(&sites, Some(vectors), |copy| Some(load_sums(scope, sum(copy), kind.times(lanes))));
+            scope.finish_elements(&sites, Some(vectors), |copy| Some(sum(copy).load(kind.times(lanes))));
         },
     );
-}
-
-/// Which of two NaNs a sum keeps depends on the tile's height, and so on the threads. Strict math settles for one.
-fn load_sums<'f>(scope: &Scope<'f>, address: Value<'f>, ty: Ty) -> Value<'f> {
-    let sums = address.load(ty);
-    if scope.plan.is_strict && ty.kind == Kind::F32 { sums.equal(sums).select(sums, f64::NAN) } else { sums }
 }
 
 /// All the panels of the right operand.

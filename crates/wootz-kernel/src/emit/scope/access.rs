@@ -2,13 +2,13 @@
 //!
 //! Invariant: no access touches an element that fails its guards, or a lane that is masked off.
 
-use wootz_graph::{Dim, Scalar};
+use wootz_graph::{Binary, DType, Dim, Scalar, Step};
 
 use super::{Lanes, Scope};
 use crate::emit::schedule::{is_zero_or_one, with_uniform_quotients};
 use crate::emit::{Site, arithmetic};
 use crate::loops::{Inst, Kind, Value};
-use crate::plan::{BufferId, Element};
+use crate::plan::{BufferId, Core, Element, Stage};
 
 /// Where the lanes of a vector are in memory.
 enum Location<'f> {
@@ -134,9 +134,22 @@ impl<'f> Scope<'f> {
         Some(first.load_masked(Some(mask), repeated.spread(self.value(lanes.var).lanes())))
     }
 
+    /// Which of two NaNs an operation keeps differs between copies of the code, and the threads decide which copy
+    /// computes an element. Strict math settles for one NaN.
+    fn with_one_nan(&self, stage: &Stage, value: Value<'f>) -> Value<'f> {
+        let dtype = self.plan[stage.store.buffer].dtype;
+        let is_arithmetic = |(step, _): &(Step, DType)| matches!(step, Step::Unary(..) | Step::Binary(..));
+        let only_moves = matches!(stage.core, Core::None) && !stage.value.steps().iter().any(is_arithmetic);
+        if !self.plan.is_strict || only_moves || !matches!(dtype, DType::F16 | DType::BF16 | DType::F32 | DType::F64) {
+            return value;
+        }
+        let nan = arithmetic::constant(self.f, Scalar::from_f64(dtype, f64::NAN));
+        arithmetic::binary(Binary::Equal, value, value, dtype).select(value, nan)
+    }
+
     /// Writes the stage's element, or one for each of `lanes`.
     pub fn store(&self, site: &Site, lanes: Option<Lanes<'f>>, value: Value<'f>) {
-        let value = arithmetic::to_stored(value);
+        let value = arithmetic::to_stored(self.with_one_nan(site.stage, value));
         let guard = self.guard(&site.stage.store, &site.at);
         match self.locate(&site.stage.store, &site.at, lanes) {
             // The axis has one element, or else the buffer has none.
