@@ -6,12 +6,15 @@ interpreter judges those outputs all the same.
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import onnx
 
 from .case import Tensors, all_nodes, blocks, names_read, needed
-from .data import F16, F64, FLOATS, INTEGERS
+from .data import F16, F64, FLOATS, I8, INTEGERS
+
+HAS_VNNI = "vnni" in Path("/proc/cpuinfo").read_text()
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,7 @@ def is_out_of_range(use: Use) -> bool:
     if use.attribute("to") not in [onnx.helper.np_dtype_to_tensor_dtype(it) for it in INTEGERS]:
         return False
     pairs = [(x, y) for x in use.inputs for y in use.outputs if x.dtype in FLOATS and y.dtype in INTEGERS]
-    return has_nan(use) or any(x.shape == y.shape and (np.trunc(x.astype(float)) != y).any() for x, y in pairs)
+    return is_not_finite(use) or any(x.shape == y.shape and (np.trunc(x.astype(float)) != y).any() for x, y in pairs)
 
 
 def saturates_infinity(use: Use) -> bool:
@@ -72,6 +75,11 @@ def has_no_terms(use: Use) -> bool:
     return any(it.size == 0 for it in use.inputs)
 
 
+def may_saturate(use: Use) -> bool:
+    """Whether a pair of products of bytes may pass 16 bits, on a CPU whose only byte multiply then saturates."""
+    return not HAS_VNNI and any(it.dtype == I8 and (np.abs(it.astype(int)) > 64).any() for it in use.inputs)
+
+
 def is_far_from_centred(use: Use) -> bool:
     """Whether the mean of a channel is several times its deviation."""
     images = [it.astype(float).reshape(*it.shape[:2], -1) for it in use.inputs if it.ndim > 2 and it.size]
@@ -100,6 +108,7 @@ DEPARTURES: list[tuple[str, Callable[[Use], bool], str]] = [
     ("Cast", narrows_to_f16, "it skips the rounding to f16 before an operator that it computes in f32"),
     ("Add Div Mul Pow ReduceSum Sub", overflows_f16, "it keeps in f32 a result that is too large for f16"),
     ("MatMulInteger QLinearMatMul", has_no_terms, "it leaves a sum of no bytes unwritten"),
+    ("ConvInteger MatMulInteger QLinearConv QLinearMatMul", may_saturate, "it saturates sums of bytes without VNNI"),
     ("InstanceNormalization", is_far_from_centred, "it scales before it subtracts the mean, and so loses digits"),
     ("QuantizeLinear", has_nan, "ONNX gives NaN no code"),
     ("DynamicQuantizeLinear", is_not_finite, "ONNX gives no scale to a range that is not finite"),

@@ -38,11 +38,13 @@ class Noise:
 
     def trials(self, inputs: Tensors, rival: list[np.ndarray] | None, oracle: list[np.ndarray]) -> Iterator[zip]:
         """Pairs each output of a noisy run with the same engine's without noise."""
+        left = sum(TRIALS)
         with contextlib.suppress(Refused):
             for _ in range(TRIALS[0] if rival else 0):
                 self.runner = self.runner or onnxruntime_runner(with_noise(self.model, 0, self.shares))
                 yield zip(self.runner(inputs), rival or [])
-        for seed in range(TRIALS[1] if rival else sum(TRIALS)):
+                left -= 1
+        for seed in range(left):
             # Noise may change a size that depends on data, so that a later one does not fit.
             with contextlib.suppress(Refused):
                 self.wootz.load(with_noise(self.model, 1 + seed, self.shares))
