@@ -182,6 +182,9 @@ fn files_that_are_no_models_are_named() {
         b"\x80\x02\0\0\0\0\0\0{\"__metadata__\":",
         b"GGUF\x03\0\0\0",
         b"\x1c\0\0\0TFL3\x14\0\x20\0",
+        b"\x14\0\0\0ORTM\0\0",
+        b"\x89HDF\r\n\x1a\n",
+        b"\x1f\x8b\x08\0",
     ];
     for content in contents {
         fs::write(folder.path().join("model.onnx"), content).unwrap();
@@ -200,7 +203,10 @@ fn files_that_are_no_models_are_named() {
         DIR/model.onnx is not an ONNX model: it is a pickle, as older PyTorch files are; export its model with torch.onnx.export
         DIR/model.onnx is not an ONNX model: it is a safetensors file, which holds weights and no graph; export their model with torch.onnx.export
         DIR/model.onnx is not an ONNX model: it is a GGUF file, for llama.cpp; export the original model to ONNX, or download such an export
-        DIR/model.onnx is not an ONNX model: it is a TFLite model; convert it to ONNX, with tf2onnx for example"#]].assert_eq(&refusals.join("\n"));
+        DIR/model.onnx is not an ONNX model: it is a TFLite model; convert it to ONNX, with tf2onnx for example
+        DIR/model.onnx is not an ONNX model: it is in onnxruntime's ORT format; use the .onnx file that it came from
+        DIR/model.onnx is not an ONNX model: it is an HDF5 file, as Keras saves; convert it to ONNX, with tf2onnx for example
+        DIR/model.onnx is not an ONNX model: it is compressed with gzip; unpack it"#]].assert_eq(&refusals.join("\n"));
 }
 
 #[test]
