@@ -83,8 +83,9 @@ DETOURS = {
     ),
     "in a loop": (
         f"{SAMPLES}, float s",
-        'n = Cast<to = 7>(s) y = Loop<body = f (i, c, a) => (c, z) { h = Tanh(a) %s }>(n, "", x)'
-        % PRODUCT.format("h", "z"),
+        "n = Cast<to = 7>(s) y = Loop<body = f (i, c, a) => (c, z) { h = Tanh(a) "
+        + PRODUCT.format("h", "z")
+        + ' }>(n, "", x)',
     ),
 }
 
