@@ -1,7 +1,8 @@
-//! The template for a product of one or a few rows with large weights, as in a decoding step.
+//! The template for a product of one or a few rows with weights, as in a decoding step.
 //!
-//! Such a product waits for memory, and one core fetches several distant streams much faster than it does one. So the
-//! strips are divided into a few runs, and an item takes one strip from each. Together they fill the registers.
+//! Such a product waits for memory, and one core fetches several distant streams much faster than it does one. With
+//! weights that are in cache, it waits for each addition instead. So the strips are divided into a few runs, and an item
+//! takes one strip from each. Together they fill the registers.
 
 use wootz_graph::Dim;
 
@@ -15,8 +16,10 @@ use crate::plan::{PANEL, Product};
 
 /// With more rows, the register tile makes up for decoding.
 const MAX_CODED_ROWS: i64 = 4;
-/// Smaller floats are in cache.
-const MIN_FLOAT_BYTES: u64 = 128 << 10;
+/// Smaller floats take less time than their launch does, so more code for them would gain little.
+const MIN_FLOAT_BYTES: u64 = 8 << 10;
+/// One row against smaller floats is too little work for several threads.
+const MIN_SHARED_FLOAT_BYTES: u64 = 128 << 10;
 /// Sums that are in progress at once, which hides the latency of adding.
 const VECTORS: i64 = 8;
 /// How far ahead of its reads each stream prefetches, in bytes.
@@ -61,7 +64,9 @@ pub fn emit<'f>(scope: &Scope<'f>, site: &Site, share: Share<'f>, product: &Prod
     let (f, target, width) = (scope.f, scope.target, strip_width(scope.target));
     let count = |width: i64| site.stage.shape[product.column].ceil_div(width).constant_term();
     let (strips, last_panel) = (count(width), count(PANEL as i64) - 1);
-    let streams = streams(strips, VECTORS * target.lanes as i64 / width);
+    let floats = scope.plan.weight(&product.rhs).filter(|weight| weight.matrix().is_none());
+    let is_shared = floats.is_none_or(|floats| floats.stored_bytes() >= MIN_SHARED_FLOAT_BYTES);
+    let streams = streams(strips, VECTORS * target.lanes as i64 / width, is_shared);
     let (items, sums) = ((strips + streams - 1) / streams, scope.scratch((streams * width * 4).into()));
 
     let [.., previous] = f.parameters::<5>();
@@ -102,10 +107,10 @@ pub fn emit<'f>(scope: &Scope<'f>, site: &Site, share: Share<'f>, product: &Prod
 }
 
 /// Up to `most` streams. A few less may give an even number of items, which threads share better.
-fn streams(strips: i64, most: i64) -> i64 {
+fn streams(strips: i64, most: i64, is_shared: bool) -> i64 {
     let cost = |&streams: &i64| (strips + 2 * streams - 1) / (2 * streams) * streams;
     let fewer = (most * 3 + 3) / 4;
-    if cost(&fewer) * 20 < cost(&most) * 19 { fewer } else { most }.min(strips)
+    if is_shared && cost(&fewer) * 20 < cost(&most) * 19 { fewer } else { most }.min(strips)
 }
 
 /// Sums in the same slices as the register tile does, so that a row gives the same bits either way.

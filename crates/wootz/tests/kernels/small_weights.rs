@@ -214,7 +214,9 @@ fn codes_that_share_bytes_in_the_model_are_read_from_there() {
 #[test]
 fn one_row_of_floats_has_the_bits_that_it_has_among_many() {
     let random = &mut Random(8);
-    for (dtype, terms, columns) in [(DType::F32, 801, 50), (DType::F16, 400, 179), (DType::BF16, 120, 576)] {
+    let large = [(DType::F32, 801, 50), (DType::F16, 400, 179), (DType::BF16, 120, 576)];
+    let cached = [(DType::F32, 64, 64), (DType::F32, 701, 3), (DType::F32, 2, 1031), (DType::F16, 67, 83)];
+    for (dtype, terms, columns) in large.into_iter().chain(cached) {
         let graph = layers(terms as i64, |b| {
             let weight = b.constant(random.tensor(dtype, &[terms, columns]));
             vec![b.cast(weight, DType::F32).unwrap()]
