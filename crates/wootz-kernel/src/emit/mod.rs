@@ -28,6 +28,7 @@ mod pair;
 mod patch;
 mod product;
 mod program;
+mod reduction;
 mod rows;
 mod schedule;
 mod scope;

@@ -1,15 +1,15 @@
 //! The template for every stage that is not a product: elementwise work, copies, gathers and reductions.
 
+use wootz_graph::Dim;
 use wootz_graph::index::{unflatten, volume};
-use wootz_graph::{Binary, DType, Dim, Formula, Reduce, Step};
 
-use super::arithmetic::{binary, cast, constant, working_type};
+use super::reduction::Reduction;
 use super::schedule::{Axis, Schedule};
 use super::scope::{Lanes, Scope};
-use super::transpose::{Transposition, fold_lines};
+use super::transpose::Transposition;
 use super::{Share, Site};
 use crate::loops::{Cell, Kind, Sign, Value};
-use crate::plan::{Core, Stage, typical};
+use crate::plan::typical;
 
 /// Terms in an item, which makes the cost of finding its place small.
 const ITEM_TERMS: i64 = 4096;
@@ -64,6 +64,9 @@ pub fn loops(scope: &Scope, site: &Site, axes: &[Axis], body: &dyn Fn(&Site)) {
     }
 }
 
+/// The vector axis, the lanes of the first vector along it, and how many follow one another.
+type Vectors<'f> = (usize, Lanes<'f>, usize);
+
 struct Nest<'s, 'f> {
     scope: &'s Scope<'f>,
     schedule: Schedule,
@@ -78,17 +81,15 @@ impl<'f> Nest<'_, 'f> {
         self.scope.for_vectors(axis.extent, start, end, unroll, &body);
     }
 
-    fn elements(&self, site: &Site, vectors: Option<(usize, Lanes<'f>, usize)>) {
+    fn sites<'p>(&self, site: &Site<'p>, vectors: Option<Vectors<'f>>) -> Vec<Site<'p>> {
+        vectors.map_or_else(|| vec![site.clone()], |(var, lanes, count)| self.scope.unrolled(site, var, lanes, count))
+    }
+
+    fn elements(&self, site: &Site, vectors: Option<Vectors<'f>>) {
         let scope = self.scope;
-        let sites = |site| {
-            vectors.map_or_else(
-                || vec![Site::clone(&site)],
-                |(var, lanes, count)| scope.unrolled(&site, var, lanes, count),
-            )
-        };
         let lanes = vectors.map(|(_, lanes, _)| lanes);
         let Some(reduction) = Reduction::new(scope, site.stage) else {
-            return scope.finish_elements(&sites(site.clone()), lanes, |_| None);
+            return scope.finish_elements(&self.sites(site, vectors), lanes, |_| None);
         };
         let totals = match self.schedule.along {
             Some(axis) => {
@@ -102,104 +103,13 @@ impl<'f> Nest<'_, 'f> {
             None => {
                 let (width, count) = vectors.map_or((1, 1), |(.., count)| (scope.target.lanes, count));
                 let totals = reduction.totals(width, count);
-                loops(scope, site, &self.schedule.reduced, &|site| match vectors {
-                    Some((var, lanes, count)) => {
-                        reduction.add(&totals, &scope.unrolled(site, var, lanes, count), Some(lanes))
-                    }
-                    None => reduction.add(&totals, std::slice::from_ref(site), None),
+                reduction.over(site, &self.schedule.reduced, Dim::ONE, &totals, &|site, totals| {
+                    reduction.add(totals, &self.sites(site, vectors), lanes)
                 });
                 totals.into_iter().map(Cell::get).collect()
             }
         };
-        scope.finish_elements(&sites(site.clone()), lanes, |number| Some(reduction.result(totals[number])));
-    }
-}
-
-/// The core of a stage that reduces.
-pub struct Reduction<'s, 'f> {
-    scope: &'s Scope<'f>,
-    op: Reduce,
-    term: &'s Formula,
-}
-
-impl<'s, 'f> Reduction<'s, 'f> {
-    pub fn new(scope: &'s Scope<'f>, stage: &'s Stage) -> Option<Self> {
-        if let Core::Reduce(op, term) = &stage.core { Some(Reduction { scope, op: *op, term }) } else { None }
-    }
-
-    /// Reduces `outer` and then `axis` with a partial total in each lane. `prepare` runs ahead of each step.
-    pub fn along(
-        &self,
-        site: &Site,
-        outer: &[Axis],
-        axis: Axis,
-        unroll: usize,
-        prepare: &dyn Fn(&[Site], Lanes<'f>),
-    ) -> Value<'f> {
-        let (scope, totals) = (self.scope, self.totals(self.scope.target.lanes, unroll));
-        loops(scope, site, outer, &|site| {
-            scope.for_vectors(axis.extent, scope.f.int(0), scope.value(axis.extent), unroll, &|lanes, count| {
-                let sites = scope.unrolled(site, axis.var, lanes, count);
-                prepare(&sites, lanes);
-                self.add(&totals, &sites, Some(lanes));
-            });
-        });
-        let combine = |a, b| self.combine(a, b);
-        totals.into_iter().map(Cell::get).reduce(combine).expect("there is a total")
-    }
-
-    /// Joins partial totals.
-    pub fn fold(&self, partial: Value<'f>) -> Value<'f> {
-        partial.fold_lanes(|a, b| self.combine(a, b))
-    }
-
-    /// Joins the `partial` totals of each of `lanes` along `axis`.
-    fn fold_each(&self, site: &Site, axis: Axis, lanes: Lanes<'f>, partial: &dyn Fn(&Site) -> Value<'f>) -> Value<'f> {
-        let (scope, count) = (self.scope, self.scope.target.lanes as i64);
-        let (f, identity) = (scope.f, self.identity().spread(count as usize));
-        let room = f.stack(identity.ty(), count as usize);
-        let line = |number: Value<'f>| room.offset(number * count, identity.kind());
-        let filled = lanes.mask.map_or(f.int(count), |_| (scope.value(axis.extent) - lanes.first()).at_most(count));
-        f.for_range(0, filled, |number| {
-            line(number).store(partial(&site.with(axis.var, scope.bind(lanes.first() + number, axis.extent))));
-        });
-        f.for_range(filled, count, |number| line(number).store(identity));
-        let lines: Vec<Value> = (0..count).map(|number| line(f.int(number)).load(identity.ty())).collect();
-        fold_lines(&lines, &|a, b| self.combine(a, b))
-    }
-
-    fn dtype(&self) -> DType {
-        self.term.dtype(self.term.result())
-    }
-
-    fn identity(&self) -> Value<'f> {
-        constant(self.scope.f, self.op.identity(working_type(self.dtype())))
-    }
-
-    fn totals(&self, lanes: usize, count: usize) -> Vec<Cell<'f>> {
-        (0..count).map(|_| self.scope.f.cell(self.identity().spread(lanes))).collect()
-    }
-
-    fn combine(&self, total: Value<'f>, term: Value<'f>) -> Value<'f> {
-        binary(self.op.combiner(), total, term, working_type(self.dtype()))
-    }
-
-    /// Adds the term at each site to its own total.
-    fn add(&self, totals: &[Cell<'f>], sites: &[Site], lanes: Option<Lanes<'f>>) {
-        for (total, site) in totals.iter().zip(sites) {
-            let (steps, result) = (self.scope.evaluate_steps(site, self.term, lanes, &|_| None), self.term.result());
-            let new = match (self.op, self.term.step(result), self.dtype()) {
-                (Reduce::Sum, Step::Binary(Binary::Mul, a, b), DType::F32 | DType::F64) => {
-                    steps[a.number()].mul_add(steps[b.number()], total.get())
-                }
-                (.., dtype) => self.combine(total.get(), cast(steps[result.number()], dtype, working_type(dtype))),
-            };
-            total.set(lanes.and_then(|lanes| lanes.mask).map_or(new, |mask| mask.select(new, total.get())));
-        }
-    }
-
-    pub fn result(&self, total: Value<'f>) -> Value<'f> {
-        cast(total, working_type(self.dtype()), self.dtype())
+        scope.finish_elements(&self.sites(site, vectors), lanes, |number| Some(reduction.result(totals[number])));
     }
 }
 

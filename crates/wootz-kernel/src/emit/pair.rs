@@ -4,7 +4,8 @@ use wootz_graph::index::{axes, compose};
 use wootz_graph::{Dim, Step};
 
 use super::Site;
-use super::nest::{Reduction, loops};
+use super::nest::loops;
+use super::reduction::Reduction;
 use super::schedule::{Axis, step_cost, unroll};
 use super::scope::Scope;
 use crate::plan::{Core, Stage, typical};

@@ -11,6 +11,7 @@ mod graphs;
 mod harness;
 mod large_products;
 mod long_models;
+mod long_sums;
 mod patches;
 mod products;
 mod reshapes;
