@@ -33,6 +33,10 @@ def has_nan(use: Use) -> bool:
     return any(it.dtype in FLOATS and np.isnan(it).any() for it in use.inputs)
 
 
+def has_f16_nan(use: Use) -> bool:
+    return any(it.dtype == F16 and np.isnan(it).any() for it in use.inputs)
+
+
 def is_not_finite(use: Use) -> bool:
     return any(it.dtype in FLOATS and not np.isfinite(it).all() for it in use.inputs + use.outputs)
 
@@ -80,6 +84,11 @@ def may_saturate(use: Use) -> bool:
     return not HAS_VNNI and any(it.dtype == I8 and (np.abs(it.astype(int)) > 64).any() for it in use.inputs)
 
 
+def has_huge_squares(use: Use) -> bool:
+    """Whether the rounding error of an f32 square may pass 1."""
+    return any((np.abs(it.astype(float)) > 2**12).any() for it in use.inputs)
+
+
 def is_far_from_centred(use: Use) -> bool:
     """Whether the mean of a channel is several times its deviation."""
     images = [it.astype(float).reshape(*it.shape[:2], -1) for it in use.inputs if it.ndim > 2 and it.size]
@@ -102,8 +111,10 @@ DEPARTURES: list[tuple[str, Callable[[Use], bool], str]] = [
         "ONNX's formulas disagree if a maximum is not finite",
     ),
     ("Einsum ReduceL1 ReduceMean ReduceSum ReduceSumSquare", may_overflow, "it sums integers in f64, and saturates"),
+    ("Sign", has_f16_nan, "it gives an f16 NaN the sign 0, and other NaNs none"),
     ("Shrink", is_f64, "it shrinks an f64 in f32"),
     ("LRN", is_not_finite, "its running sum carries NaN and infinities beyond their window"),
+    ("LRN", has_huge_squares, "its running sum keeps the rounding error of a huge square, and may turn negative"),
     ("GRU LSTM RNN", is_not_finite, "it clips NaN in the gates to a number"),
     ("Cast", narrows_to_f16, "it skips the rounding to f16 before an operator that it computes in f32"),
     ("Add Div Mul Pow ReduceSum Sub", overflows_f16, "it keeps in f32 a result that is too large for f16"),
