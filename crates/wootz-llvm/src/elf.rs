@@ -1,55 +1,15 @@
 //! Writes the linker's inputs that do not come from LLVM: the data object, and stand-ins for libc and libm.
-//!
-//! Weights are streamed, so memory use does not grow with their size.
 
 use crate::{Architecture, imports::Imports, platform::Platform};
 use object::{
     Endianness, elf,
-    write::{
-        StreamingBuffer,
-        elf::{FileHeader, SectionHeader, Sym, Verdef, Writer},
-    },
+    write::elf::{FileHeader, SectionHeader, Sym, Verdef, Writer},
 };
-use std::{
-    collections::BTreeSet,
-    fs::File,
-    io::{self, BufWriter, Write},
-};
+use std::collections::BTreeSet;
 use wootz_abi::{
     ALIGNMENT,
-    descriptor::{DESCRIPTOR_SECTION, WEIGHTS_SECTION, WeightInfo},
+    descriptor::{DESCRIPTOR_SECTION, WEIGHTS_SECTION},
 };
-
-/// The hidden symbols at the starts of the descriptor and the weights.
-pub const DATA_SYMBOLS: [&str; 2] = ["wootz_descriptor", "wootz_weights"];
-
-/// Writes the bytes of the weight with a given index.
-pub type WriteWeight<'a> = &'a dyn Fn(usize, &mut dyn Write) -> io::Result<()>;
-
-/// The weights' indices in order of offset, and the size of their section.
-pub struct WeightLayout {
-    order: Vec<usize>,
-    bytes: u64,
-}
-
-impl WeightLayout {
-    pub fn new(weights: &[WeightInfo]) -> Result<Self, String> {
-        let mut order: Vec<_> = (0..weights.len()).collect();
-        order.sort_by_key(|&index| (weights[index].offset, weights[index].length));
-        let mut end = 0;
-        for WeightInfo { name, offset, length, .. } in order.iter().map(|&index| &weights[index]) {
-            let fits = *offset >= end && offset.is_multiple_of(ALIGNMENT as u64);
-            let new_end = offset.checked_add(*length).filter(|&end| fits && end < 1 << 47);
-            end = new_end.ok_or_else(|| format!("weight {name:?} is misaligned, too large, or overlaps another"))?;
-        }
-        // The padding lets a vector load start at any weight's last element, and keeps the section from being empty.
-        Ok(Self { order, bytes: end + ALIGNMENT as u64 })
-    }
-
-    pub fn bytes(&self) -> u64 {
-        self.bytes
-    }
-}
 
 fn file_header(e_type: elf::FileType, architecture: Architecture) -> FileHeader {
     FileHeader { e_type, e_machine: Platform::of(architecture).machine, ..FileHeader::default() }
@@ -61,91 +21,62 @@ fn definition(section: u32, st_name: u32, kind: elf::SymbolType) -> Sym {
     Sym { section: Some(section), st_name, st_info, st_other, st_shndx: elf::SHN_UNDEF, st_value: 0, st_size: 0 }
 }
 
-/// Takes exactly one weight's bytes.
-struct WeightSink<'a, 'b> {
-    writer: &'a mut Writer<'b>,
-    end: u64,
-}
-
-impl Write for WeightSink<'_, '_> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if bytes.len() as u64 > self.end - self.writer.offset() {
-            return Err(io::Error::other("a weight is longer than its stated length"));
-        }
-        self.writer.write(bytes);
-        Ok(bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
-/// Writes an object file with the descriptor and the weights, each in a read-only section.
-pub fn write_data_object(
-    file: &File,
-    architecture: Architecture,
-    descriptor: &[u8],
-    weights: &[WeightInfo],
-    layout: &WeightLayout,
-    write_weight: WriteWeight<'_>,
-) -> io::Result<()> {
-    let mut stream = StreamingBuffer::new(BufWriter::with_capacity(1 << 20, file));
-    let mut writer = Writer::new(Endianness::Little, true, &mut stream);
+/// An object file with the descriptor and a placeholder for the weights, each in a read-only section.
+pub fn data_object(architecture: Architecture, descriptor: &[u8], weight_bytes: u64) -> object::write::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let mut writer = Writer::new(Endianness::Little, true, &mut bytes);
     writer.reserve_file_header();
     writer.reserve_null_section_index();
     writer.reserve_null_symbol_index();
-    let [descriptor_symbol, weights_symbol] = DATA_SYMBOLS;
     let sections = [
-        (DESCRIPTOR_SECTION, descriptor_symbol, descriptor.len() as u64, 8),
-        (WEIGHTS_SECTION, weights_symbol, layout.bytes, Platform::of(architecture).page_bytes),
+        (DESCRIPTOR_SECTION, "wootz_descriptor", descriptor, descriptor.len() as u64, 8),
+        (WEIGHTS_SECTION, "wootz_weights", &[0; ALIGNMENT], weight_bytes, Platform::of(architecture).page_bytes),
     ]
-    .map(|(name, symbol, sh_size, sh_addralign)| {
+    .map(|(name, symbol, contents, symbol_bytes, sh_addralign)| {
+        let sh_size = contents.len() as u64;
         let index = writer.reserve_section_index();
         writer.reserve_symbol_index(Some(index));
         let sh_offset = writer.reserve(sh_size, sh_addralign);
         let (sh_type, sh_flags) = (elf::SHT_PROGBITS, elf::SHF_ALLOC);
         let header = SectionHeader { sh_type, sh_flags, sh_offset, sh_size, sh_addralign, ..SectionHeader::default() };
-        (index, header, writer.add_section_name(name.as_bytes()), writer.add_string(symbol.as_bytes()))
+        (
+            index,
+            header,
+            contents,
+            writer.add_section_name(name.as_bytes()),
+            writer.add_string(symbol.as_bytes()),
+            symbol_bytes,
+        )
     });
     writer.reserve_symtab_section_index();
     writer.reserve_strtab_section_index();
     writer.reserve_shstrtab_section_index();
     writer.reserve_symtab();
-    writer.reserve_strtab().map_err(io::Error::other)?;
-    writer.reserve_shstrtab().map_err(io::Error::other)?;
+    writer.reserve_strtab()?;
+    writer.reserve_shstrtab()?;
     writer.reserve_section_headers();
 
-    writer.write_file_header(&file_header(elf::ET_REL, architecture)).map_err(io::Error::other)?;
-    let [descriptor_start, weights_start] = sections.each_ref().map(|(_, header, ..)| header.sh_offset);
-    writer.pad_until(descriptor_start);
-    writer.write(descriptor);
-    for &index in &layout.order {
-        let start = weights_start + weights[index].offset;
-        let end = start + weights[index].length;
-        writer.pad_until(start);
-        write_weight(index, &mut WeightSink { writer: &mut writer, end })?;
-        if writer.offset() != end {
-            return Err(io::Error::other("a weight is shorter than its stated length"));
-        }
+    writer.write_file_header(&file_header(elf::ET_REL, architecture))?;
+    for (_, header, contents, ..) in &sections {
+        writer.pad_until(header.sh_offset);
+        writer.write(contents);
     }
-    writer.pad_until(weights_start + layout.bytes);
     writer.write_null_symbol();
-    for (index, header, _, symbol) in &sections {
-        let symbol = definition(index.0, writer.string_offset(Some(*symbol)), elf::STT_OBJECT);
-        writer.write_symbol(&Sym { st_other: elf::STV_HIDDEN.into(), st_size: header.sh_size, ..symbol });
+    for &(index, .., symbol, st_size) in &sections {
+        let symbol = definition(index.0, writer.string_offset(Some(symbol)), elf::STT_OBJECT);
+        writer.write_symbol(&Sym { st_other: elf::STV_HIDDEN.into(), st_size, ..symbol });
     }
     writer.write_strtab();
     writer.write_shstrtab();
     writer.write_null_section_header();
-    for (_, header, name, _) in sections {
+    for (_, header, _, name, ..) in sections {
         writer.write_section_header(&SectionHeader { sh_name: writer.section_name_offset(Some(name)), ..header });
     }
     writer.write_symtab_section_header(1);
     writer.write_strtab_section_header();
     writer.write_shstrtab_section_header();
     drop(writer);
-    stream.flush()
+    Ok(bytes)
 }
 
 /// A shared object that only names a system library and its functions, so that linking needs no sysroot.

@@ -24,15 +24,10 @@ pub struct Imports {
     pub functions: Vec<(String, Option<&'static str>)>,
 }
 
-/// What `objects` use and neither they nor `provided` define.
-pub fn imports<'a>(
-    architecture: Architecture,
-    objects: impl Iterator<Item = &'a [u8]>,
-    provided: &[&'a str],
-) -> Result<[Imports; 2], Error> {
-    let (mut used, mut defined) = (BTreeSet::new(), BTreeSet::from_iter(provided.iter().copied()));
-    defined.insert("_GLOBAL_OFFSET_TABLE_");
-    for bytes in objects {
+/// What `objects` use and do not define.
+pub fn imports(architecture: Architecture, objects: &[&[u8]]) -> Result<[Imports; 2], Error> {
+    let (mut used, mut defined) = (BTreeSet::new(), BTreeSet::from(["_GLOBAL_OFFSET_TABLE_"]));
+    for &bytes in objects {
         let unreadable = |error: object::Error| Error::Link(format!("an object file is unreadable: {error}"));
         let file = ElfFile64::<Endianness>::parse(bytes).map_err(unreadable)?;
         for symbol in file.symbols().filter(ObjectSymbol::is_global) {

@@ -14,6 +14,7 @@ mod lld;
 mod lookup;
 mod packaging;
 mod parameters;
+mod placeholder;
 mod platform;
 mod print;
 mod program;
@@ -21,6 +22,7 @@ mod recent;
 mod relocatable;
 mod toolchain;
 mod versions;
+mod weights;
 
 pub use codegen::{Cpu, assembly};
 pub use draft::{Draft, folder_of};

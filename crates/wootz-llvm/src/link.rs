@@ -4,21 +4,21 @@
 //! thread order reaches the bytes.
 
 use crate::{
-    Architecture, Container, Cpu, Draft, Error, Packaging,
-    elf::{self, DATA_SYMBOLS, WeightLayout},
-    folder_of, freestanding,
+    Architecture, Container, Cpu, Draft, Error, Packaging, elf, folder_of, freestanding,
     imports::imports,
-    lld::{HUGE_PAGE, Lld},
+    lld::Lld,
     lookup,
+    placeholder::make_room,
     platform::{Platform, support_object},
     recent, relocatable,
     versions::{self, Version},
+    weights::WeightLayout,
 };
 use rayon::prelude::*;
 use std::{
     env,
-    fs::File,
-    io::{self, Seek, Write},
+    io::{self, Read, Seek, Write},
+    iter,
     path::Path,
     sync::atomic::{AtomicUsize, Ordering},
 };
@@ -74,8 +74,9 @@ pub(crate) fn link(
     let cannot_write = |cause| Error::Write { path: output.path().into(), cause };
     // Temporary files go beside the output, since /tmp may be too small for weights.
     let folder = folder_of(output.path());
-    let data = tempfile::tempfile_in(folder).map_err(cannot_write)?;
-    let mut lld = Lld::new(folder, Some(data.try_clone().map_err(cannot_write)?))?;
+    // They are packed while the code compiles, and only its size tells their place in the output.
+    let mut weights = tempfile::tempfile_in(folder).map_err(cannot_write)?;
+    let lld = Lld::new(folder)?;
 
     let huge_bytes = if is_shared && layout.bytes() >= MIN_HUGE_BYTES { layout.bytes() } else { 0 };
     let (support_code, support_ir, common_module, table) = match packaging.freestanding {
@@ -93,7 +94,7 @@ pub(crate) fn link(
     let written = rayon::in_place_scope(|scope| {
         scope.spawn(|_| support = support_object(architecture, support_code, support_ir));
         scope.spawn(|_| objects = compile_modules(architecture, versions, &helpers, passes, progress));
-        elf::write_data_object(&data, architecture, &encoded, &descriptor.weights, &layout, write_weight)
+        layout.write(&descriptor.weights, write_weight, &weights)
     });
     let (objects, support) = (objects?, support?);
     written.map_err(cannot_write)?;
@@ -103,47 +104,58 @@ pub(crate) fn link(
     }
 
     progress("linking");
-    let objects: Vec<&[u8]> = objects.iter().map(Vec::as_slice).chain([&*support]).collect();
-    if is_shared {
-        add_shared_inputs(&mut lld, architecture, &objects, &packaging.exports(), huge_bytes > 0, cannot_write)?;
-        return lld.run(output.file()).map_err(cannot_write)?;
-    }
-    imports(architecture, objects.iter().copied(), &DATA_SYMBOLS)?;
-    add_object_inputs(&mut lld, &objects, packaging).map_err(cannot_write)?;
-    if packaging.container == Container::Object {
-        return merge(lld, output.file(), packaging, cannot_write);
-    }
-    let mut object = tempfile::tempfile_in(folder).map_err(cannot_write)?;
-    merge(lld, &object, packaging, cannot_write)?;
-    drop(data);
+    let data =
+        elf::data_object(architecture, &encoded, layout.bytes()).map_err(|error| Error::Link(error.to_string()))?;
+    let objects: Vec<&[u8]> = iter::once(&data).chain(&objects).map(Vec::as_slice).chain([&*support]).collect();
     let exports = packaging.exports();
-    let symbols = Vec::from_iter(exports.iter().map(|(_, public)| public.as_str()));
-    object.rewind().and_then(|()| relocatable::write_archive(output.file(), &object, &symbols)).map_err(cannot_write)
+    let linked = match is_shared {
+        true => link_shared(lld, architecture, &objects, &exports, huge_bytes > 0, cannot_write)?,
+        false => merge(lld, architecture, &objects, packaging, cannot_write)?,
+    };
+    let (mut before, after) = make_room(linked, WEIGHTS_SECTION, layout.bytes())?;
+    if packaging.container == Container::Archive {
+        let symbols = Vec::from_iter(exports.iter().map(|(_, public)| public.as_str()));
+        let object_bytes = (before.len() + after.len()) as u64 + layout.bytes();
+        before.splice(..0, relocatable::archive_start(object_bytes, &symbols));
+    }
+    weights.rewind().map_err(cannot_write)?;
+    copy_in_huge_pages(before.as_slice().chain(weights).chain(after.as_slice()), output.file()).map_err(cannot_write)
 }
 
-/// Has lld write `object`, and leaves only the exports global.
+/// The page cache holds a file in pieces no larger than those that it was written in.
+fn copy_in_huge_pages(mut from: impl Read, mut to: impl Write) -> io::Result<()> {
+    let mut page = Vec::new();
+    while (&mut from).take(HUGE_PAGE).read_to_end(&mut page)? > 0 {
+        to.write_all(&page)?;
+        page.clear();
+    }
+    Ok(())
+}
+
+/// Merges `objects` into one, in which only the exports are global.
 fn merge(
-    lld: Lld<'_>,
-    object: &File,
+    mut lld: Lld<'_>,
+    architecture: Architecture,
+    objects: &[&[u8]],
     packaging: Packaging<'_>,
     cannot_write: impl Fn(io::Error) -> Error,
-) -> Result<(), Error> {
-    lld.run(object).map_err(&cannot_write)??;
-    let needed = relocatable::seal(object, &packaging.exports()).map_err(cannot_write)?;
+) -> Result<Vec<u8>, Error> {
+    imports(architecture, objects)?;
+    add_object_inputs(&mut lld, objects, packaging).map_err(&cannot_write)?;
+    let mut object = lld.run().map_err(&cannot_write)??;
+    let needed = relocatable::seal(&mut object, &packaging.exports()).map_err(cannot_write)?;
     match needed.iter().find(|name| packaging.freestanding && !freestanding::IMPORTS.contains(&name.as_str())) {
         Some(name) => Err(Error::Link(format!("the support code of a freestanding object needs {name}"))),
-        None => Ok(()),
+        None => Ok(object),
     }
 }
 
 /// Links an object that holds the look-up of weights and all that it refers to, and returns the library's bytes.
 pub(crate) fn link_lookup(object: &[u8]) -> Result<Vec<u8>, Error> {
-    let (folder, mut library) = (env::temp_dir(), Vec::new());
+    let folder = env::temp_dir();
     let cannot_write = |cause| Error::Write { path: folder.clone(), cause };
     let exports = Vec::from_iter(lookup::EXPORTS.iter().map(|&name| (name, name.into())));
-    let mut lld = Lld::new(&folder, None)?;
-    add_shared_inputs(&mut lld, Architecture::HOST, &[object], &exports, false, cannot_write)?;
-    lld.run(&mut library).map_err(cannot_write)?.map(|()| library)
+    link_shared(Lld::new(&folder)?, Architecture::HOST, &[object], &exports, false, cannot_write)
 }
 
 pub(crate) fn require_supported_host() -> Result<(), Error> {
@@ -153,28 +165,28 @@ pub(crate) fn require_supported_host() -> Result<(), Error> {
     }
 }
 
-/// Adds what a shared library takes: the script, the objects, and stand-ins for what they import.
-fn add_shared_inputs(
-    lld: &mut Lld<'_>,
+/// Links `objects` into a shared library, against stand-ins for what they import.
+fn link_shared(
+    mut lld: Lld<'_>,
     architecture: Architecture,
     objects: &[&[u8]],
     exports: &[(&str, String)],
     is_huge: bool,
     cannot_write: impl Fn(io::Error) -> Error,
-) -> Result<(), Error> {
+) -> Result<Vec<u8>, Error> {
     lld.options(["-shared", "-zdefs", "-znow", "-znoexecstack", "-Bsymbolic", "--gc-sections", "--eh-frame-hdr"]);
     lld.options(Platform::of(architecture).linker_options);
     // Kernels keep their symbols, for profilers. Those inside support code would take 10 kB.
     lld.options(["--discard-all"]);
     // A huge page needs an address and a position in the file that are aligned alike.
     lld.options(is_huge.then(|| format!("-zmax-page-size={HUGE_PAGE}")));
-    add_script_and_objects(lld, &shared_script(exports, is_huge), objects).map_err(&cannot_write)?;
-    let libraries = imports(architecture, objects.iter().copied(), &DATA_SYMBOLS)?;
+    add_script_and_objects(&mut lld, &shared_script(exports, is_huge), objects).map_err(&cannot_write)?;
+    let libraries = imports(architecture, objects)?;
     for library in libraries.iter().filter(|library| !library.functions.is_empty()) {
         let stub = elf::stub_library(library).map_err(|error| Error::Link(error.to_string()))?;
         lld.input(&stub).map_err(&cannot_write)?;
     }
-    Ok(())
+    lld.run().map_err(cannot_write)?
 }
 
 /// Adds what it takes to merge the objects into one.
@@ -184,7 +196,8 @@ fn add_object_inputs(lld: &mut Lld<'_>, objects: &[&[u8]], packaging: Packaging<
     let unwinding = if packaging.freestanding { "*(.eh_frame)" } else { "" };
     if packaging.freestanding {
         lld.options(packaging.exports().iter().map(|(plain, _)| format!("--undefined={plain}")));
-        lld.options(["--gc-sections"]);
+        // The placeholder has to stay even if no code reads a weight.
+        lld.options(["--gc-sections", "--undefined=wootz_weights"]);
     }
     // The first holds numbers of symbols, which are about to change.
     add_script_and_objects(lld, &format!("SECTIONS {{ /DISCARD/ : {{ *(.llvm_addrsig) {unwinding} }} }}\n"), objects)
@@ -198,6 +211,7 @@ fn add_script_and_objects(lld: &mut Lld<'_>, script: &str, objects: &[&[u8]]) ->
 
 /// The CPU for code that may run before any check.
 pub(crate) const BASELINE: Cpu<'_> = Cpu::baseline(Architecture::HOST);
+const HUGE_PAGE: u64 = 2 << 20;
 /// Weights of this size outrun the CPU's cache of address translations, and kernels that stream them stall on each page.
 const MIN_HUGE_BYTES: u64 = 8 << 20;
 /// Code reaches a program's data with 32 bits, and there the weights come between the two.

@@ -7,14 +7,12 @@ use crate::{Error, toolchain};
 use rustix::io::{FdFlags, fcntl_setfd};
 use std::{
     ffi::c_int,
-    fs::File,
     io::{self, Read, Seek, Write},
     os::fd::{AsFd, AsRawFd, OwnedFd},
     path::Path,
-    process::{Child, Command, Stdio},
+    process::{Child, Command, Output, Stdio},
 };
 
-pub const HUGE_PAGE: u64 = 2 << 20;
 /// Linux's, on every architecture that wootz runs on.
 const F_SETSIG: c_int = 10;
 
@@ -27,13 +25,9 @@ pub struct Lld<'a> {
 }
 
 impl<'a> Lld<'a> {
-    /// `first` is an input that comes before all others.
-    pub fn new(folder: &'a Path, first: Option<File>) -> Result<Self, Error> {
+    pub fn new(folder: &'a Path) -> Result<Self, Error> {
         let mut command = Command::new(toolchain::lld()?);
         command.args(["-flavor", "gnu", "-o", "-", "--strip-debug"]).stdin(Stdio::null());
-        if let Some(first) = first {
-            command.arg("/proc/self/fd/0").stdin(first);
-        }
         Ok(Self { command, inputs: Vec::new(), folder })
     }
 
@@ -52,8 +46,8 @@ impl<'a> Lld<'a> {
         Ok(self)
     }
 
-    /// The outer error is the system's, and the inner one the linker's.
-    pub fn run(mut self, output: impl Write) -> io::Result<Result<(), Error>> {
+    /// Returns the linked file. The outer error is the system's, and the inner one the linker's.
+    pub fn run(mut self) -> io::Result<Result<Vec<u8>, Error>> {
         let (mut complaints, (far_end, lifeline)) = (tempfile::tempfile_in(self.folder)?, io::pipe()?);
         self.command.stdout(Stdio::piped()).stderr(complaints.try_clone()?);
         // Doing this in the child would take a fork, which copies the host's page tables and runs its handlers.
@@ -61,22 +55,17 @@ impl<'a> Lld<'a> {
             fcntl_setfd(file, FdFlags::empty())?;
         }
         let program = self.command.get_program().display().to_string();
-        let mut child = match self.command.spawn() {
+        let child = match self.command.spawn() {
             Ok(child) => child,
             Err(error) => return Ok(Err(Error::Toolchain(format!("cannot run {program}: {error}")))),
         };
         kill_on_hang_up(&child, far_end);
         drop(self);
 
-        let copied = copy_in_huge_pages(child.stdout.take().expect("it is piped"), output);
-        if copied.is_err() {
-            let _has_ended = child.kill();
-        }
-        let status = child.wait()?;
+        let Output { status, stdout, .. } = child.wait_with_output()?;
         drop(lifeline);
-        copied?;
         if status.success() {
-            return Ok(Ok(()));
+            return Ok(Ok(stdout));
         }
         let mut said = Vec::new();
         complaints.rewind().and_then(|()| complaints.read_to_end(&mut said))?;
@@ -94,14 +83,4 @@ fn kill_on_hang_up(child: &Child, reading_end: io::PipeReader) {
         // SAFETY: the descriptor is open, and each of these takes an `int`.
         unsafe { libc::fcntl(reading_end.as_raw_fd(), setting, value) };
     }
-}
-
-/// The page cache holds a file in pieces no larger than those that it was written in.
-fn copy_in_huge_pages(mut from: impl Read, mut to: impl Write) -> io::Result<()> {
-    let mut page = Vec::new();
-    while (&mut from).take(HUGE_PAGE).read_to_end(&mut page)? > 0 {
-        to.write_all(&page)?;
-        page.clear();
-    }
-    Ok(())
 }

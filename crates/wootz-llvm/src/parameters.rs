@@ -1,14 +1,8 @@
 //! Turns tensors into linked constants, with the look-up of a compiled model and no model.
 //!
-//! Invariant: the data is copied once, straight into the output. LLVM and lld only see a placeholder, whose section is
-//! then moved to the end of the file and given its real size.
+//! Invariant: the data is copied once, straight into the output.
 
-use crate::{Architecture, Error, codegen, link, lookup, platform::Platform};
-use object::{
-    LittleEndian as LE, elf,
-    pod::{from_bytes_mut, slice_from_bytes_mut},
-    read::elf::FileHeader,
-};
+use crate::{Architecture, Error, codegen, link, lookup, placeholder::make_room, platform::Platform};
 use std::io::{self, BufWriter, Write};
 use wootz_abi::{
     ALIGNMENT, DType,
@@ -101,37 +95,4 @@ impl<'a> ParameterFile<'a> {
         out.write_all(&self.after)?;
         out.flush()
     }
-}
-
-/// Rewrites an ELF file so that the section `name` is `size` bytes between the two parts returned.
-///
-/// The second part is the section table, which stays last so that a partial copy of the file is noticed.
-fn make_room(mut file: Vec<u8>, name: &str, size: u64) -> Result<(Vec<u8>, Vec<u8>), Error> {
-    let table = relocate_section(&mut file, name, size);
-    table.map(|table| (file, table)).ok_or_else(|| Error::Link(format!("the section {name} is not where it should be")))
-}
-
-fn relocate_section(file: &mut Vec<u8>, name: &str, size: u64) -> Option<Vec<u8>> {
-    let header = *elf::FileHeader64::<LE>::parse(&**file).ok()?;
-    let (index, &placeholder) = header.sections(LE, &**file).ok()?.section_by_name(LE, name.as_bytes())?;
-    let mut sections = header.section_headers(LE, &**file).ok()?.to_vec();
-    let start = (file.len() as u64).next_multiple_of(PAGE_BYTES);
-    file.resize(start as usize, 0);
-
-    sections[index.0].sh_offset.set(LE, start);
-    sections[index.0].sh_size.set(LE, size);
-    from_bytes_mut::<elf::FileHeader64<LE>>(file).ok()?.0.e_shoff.set(LE, start + size);
-    if header.e_type(LE) == elf::ET_DYN {
-        let (place, count) = (header.e_phoff(LE) as usize, header.phnum(LE, &**file).ok()?);
-        let segments = slice_from_bytes_mut::<elf::ProgramHeader64<LE>>(&mut file[place..], count as usize).ok()?.0;
-        let last = segments.iter_mut().rfind(|segment| segment.p_type.get(LE) == elf::PT_LOAD)?;
-        // Only the last segment can grow, and only if it holds nothing else.
-        if (last.p_vaddr.get(LE), last.p_memsz.get(LE)) != (placeholder.sh_addr.get(LE), placeholder.sh_size.get(LE)) {
-            return None;
-        }
-        last.p_offset.set(LE, start);
-        last.p_filesz.set(LE, size);
-        last.p_memsz.set(LE, size);
-    }
-    Some(object::pod::bytes_of_slice(&sections).into())
 }

@@ -1,24 +1,17 @@
 //! Finishes an object file that lld has merged: names its few global symbols, and puts it in an archive.
 //!
 //! Invariant: every other symbol that the object defines is local, so that any number of models link into one program.
-//! Only the tables are read and rewritten, so the size of the weights does not matter.
 
 use object::{
     LittleEndian as LE,
     elf::{self, FileHeader64, Rela64, SectionHeader64, Sym64},
     pod::{self, Pod},
 };
-use std::{
-    collections::BTreeSet,
-    ffi::CStr,
-    fs::File,
-    io::{self, Write},
-    os::unix::fs::FileExt,
-};
+use std::{collections::BTreeSet, ffi::CStr, io};
 
 /// Gives the first symbol of each of `exports` the second name, and makes all other definitions local. Returns the
 /// symbols that the object still needs.
-pub fn seal(file: &File, exports: &[(&str, String)]) -> io::Result<BTreeSet<String>> {
+pub fn seal(file: &mut Vec<u8>, exports: &[(&str, String)]) -> io::Result<BTreeSet<String>> {
     let mut header = read::<FileHeader64<LE>>(file, 0, size_of::<FileHeader64<LE>>() as u64)?[0];
     let table_bytes = u64::from(header.e_shnum.get(LE)) * size_of::<SectionHeader64<LE>>() as u64;
     let mut sections = read::<SectionHeader64<LE>>(file, header.e_shoff.get(LE), table_bytes)?;
@@ -64,12 +57,12 @@ pub fn seal(file: &File, exports: &[(&str, String)]) -> io::Result<BTreeSet<Stri
             let symbol = *renumbered.get(entry.r_sym(LE, false) as usize).ok_or_else(damaged)?;
             entry.set_r_info(LE, false, symbol, entry.r_type(LE, false));
         }
-        file.write_all_at(pod::bytes_of_slice(&entries), offset)?;
+        overwrite(file, offset, pod::bytes_of_slice(&entries));
     }
     let (ordered, table) = (pod::bytes_of_slice(&ordered), &mut sections[symbols_at]);
     table.sh_info.set(LE, locals.len() as u32);
     table.sh_size.set(LE, ordered.len() as u64);
-    file.write_all_at(ordered, table.sh_offset.get(LE))?;
+    overwrite(file, table.sh_offset.get(LE), ordered);
 
     // The longer names take the place of the section table, which stays last so that a partial copy is noticed.
     let start = header.e_shoff.get(LE);
@@ -77,8 +70,8 @@ pub fn seal(file: &File, exports: &[(&str, String)]) -> io::Result<BTreeSet<Stri
     sections[names_at].sh_size.set(LE, names.len() as u64);
     names.resize(names.len().next_multiple_of(align_of::<u64>()), 0);
     header.e_shoff.set(LE, start + names.len() as u64);
-    file.write_all_at(&[&names, pod::bytes_of_slice(&sections)].concat(), start)?;
-    file.write_all_at(pod::bytes_of(&header), 0)?;
+    file.splice(start as usize.., [&names, pod::bytes_of_slice(&sections)].concat());
+    overwrite(file, 0, pod::bytes_of(&header));
     Ok(needed)
 }
 
@@ -100,26 +93,29 @@ pub fn bundle(objects: &[&[u8]]) -> Vec<u8> {
     archive
 }
 
-/// Writes a System V archive with an index of `symbols` and one member, `object`, whose size is even.
-pub fn write_archive(mut archive: &File, mut object: &File, symbols: &[&str]) -> io::Result<()> {
+/// What a System V archive with an index of `symbols` has before its one member, whose size is even.
+pub fn archive_start(member_bytes: u64, symbols: &[&str]) -> Vec<u8> {
     let mut names: Vec<u8> = symbols.iter().flat_map(|name| name.bytes().chain([0])).collect();
     names.resize(names.len().next_multiple_of(2), 0);
     let index_bytes = size_of::<u32>() * (1 + symbols.len()) + names.len();
     let start = [MAGIC, &member("/", index_bytes as u64)].concat();
     let offsets = ((start.len() + index_bytes) as u32).to_be_bytes().repeat(symbols.len());
-    let (count, heading) = ((symbols.len() as u32).to_be_bytes(), member("model.o/", object.metadata()?.len()));
-    archive.write_all(&[start.as_bytes(), &count, &offsets, &names, heading.as_bytes()].concat())?;
-    io::copy(&mut object, &mut archive).map(drop)
+    let (count, heading) = ((symbols.len() as u32).to_be_bytes(), member("model.o/", member_bytes));
+    [start.as_bytes(), &count, &offsets, &names, heading.as_bytes()].concat()
 }
 
-fn contents<T: Pod>(file: &File, section: &SectionHeader64<LE>) -> io::Result<Vec<T>> {
+fn contents<T: Pod>(file: &[u8], section: &SectionHeader64<LE>) -> io::Result<Vec<T>> {
     read(file, section.sh_offset.get(LE), section.sh_size.get(LE))
 }
 
-fn read<T: Pod>(file: &File, offset: u64, size: u64) -> io::Result<Vec<T>> {
-    let mut bytes = vec![0; size as usize];
-    file.read_exact_at(&mut bytes, offset)?;
-    Ok(pod::slice_from_all_bytes(&bytes).map_err(|()| damaged())?.to_vec())
+fn read<T: Pod>(file: &[u8], offset: u64, size: u64) -> io::Result<Vec<T>> {
+    let bytes = file.get(offset as usize..).and_then(|rest| rest.get(..size as usize)).ok_or_else(damaged)?;
+    Ok(pod::slice_from_all_bytes(bytes).map_err(|()| damaged())?.to_vec())
+}
+
+/// `bytes` replace some that were [`read`].
+fn overwrite(file: &mut [u8], offset: u64, bytes: &[u8]) {
+    file[offset as usize..][..bytes.len()].copy_from_slice(bytes);
 }
 
 fn damaged() -> io::Error {
