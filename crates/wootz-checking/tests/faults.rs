@@ -27,6 +27,13 @@ fn shifted(reads_input: bool, shift: i64) -> Program {
     fenced(b)
 }
 
+/// Writes four bytes for each element of an output that is said to have bytes.
+fn overflowing() -> Program {
+    let mut program = shifted(true, 0);
+    program.signature.outputs[0].ty.dtype = DType::U8;
+    program
+}
+
 /// A sort, which works in scratch memory. With `is_stinted`, it asks for none.
 fn sort(is_stinted: bool) -> Program {
     fn stint(body: &mut [Stmt]) {
@@ -55,12 +62,13 @@ fn run_on_ones(program: &Program, fence: Option<Fence>) -> Vec<f64> {
 }
 
 #[test]
-fn one_element_too_far_ends_the_process() {
+fn a_stray_access_ends_the_process() {
     let faults = [
         (shifted(true, 1), Fence::After),
         (shifted(true, -1), Fence::Before),
         (shifted(false, 1), Fence::After),
         (shifted(false, -1), Fence::Before),
+        (overflowing(), Fence::After),
         (sort(true), Fence::After),
     ];
     if let Ok(number) = std::env::var(FAULT) {
@@ -71,7 +79,7 @@ fn one_element_too_far_ends_the_process() {
     for number in 0..faults.len() {
         let (mut child, folder) = (Command::new(std::env::current_exe().unwrap()), tempfile::tempdir().unwrap());
         // A core file goes with the folder.
-        child.current_dir(&folder).arg("one_element_too_far").env(FAULT, number.to_string());
+        child.current_dir(&folder).arg("a_stray_access").env(FAULT, number.to_string());
         assert_eq!(child.output().unwrap().status.signal(), Some(SIGSEGV), "fault {number}");
     }
 }
