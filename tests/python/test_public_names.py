@@ -1,6 +1,6 @@
 """What users may rely on stays as it is, and is in the manual and the type stubs.
 
-public_names.txt may gain lines and optional parameters, and never loses one. `UPDATE_EXPECT=1` writes it again.
+public_names.txt may gain lines, members and optional parameters, and never loses one. `UPDATE_EXPECT=1` writes it again.
 """
 
 import inspect
@@ -17,6 +17,7 @@ import wootz as package
 from wootz._options import Keywords
 
 PINNED = Path(__file__).with_name("public_names.txt")
+CRATES = ["wootz", "wootz-runtime", "wootz-build", "wootz-ffi", "wootz-serve"]
 
 
 @pytest.fixture(scope="module")
@@ -52,9 +53,31 @@ def python_names(module):
                     yield described(f"{name}.{constructor.__name__}", constructor)
 
 
+def rust_names():
+    """Each item that rustdoc shows, with its own fields, variants and methods."""
+    target = Path(os.environ["WOOTZ"]).parents[1]
+    command = ["cargo", "doc", "--quiet", "--no-deps", "--target-dir", target, *(f"-p{crate}" for crate in CRATES)]
+    subprocess.run(command, cwd=manual.ROOT, check=True)
+    for crate in CRATES:
+        folder = target / "doc" / crate.replace("-", "_")
+        for page, name in re.findall(r'<li><a href="([\w/]+\.\w+\.html)">([\w:]+)<', (folder / "all.html").read_text()):
+            own = re.split(
+                r'id="(?:deref-methods|[a-z]+-implementations|foreign-impls|implementors)', (folder / page).read_text()
+            )[0]
+            members = re.findall(r'id="(?:structfield|variant|method|tymethod|associated[a-z]+)\.(\w+)"', own)
+            yield " ".join([f"{folder.name}::{name}", *sorted(members)])
+
+
+def c_names():
+    for header in sorted(manual.ROOT.glob("include/*.h")):
+        code = re.sub(r"/\*.*?\*/|//[^\n]*", "", header.read_text(), flags=re.DOTALL)
+        yield from (f"{header.name}: {name}" for name in sorted(set(re.findall(r"\b(?i:wootz)\w+", code))))
+
+
 def test_the_public_names_are_those_that_are_pinned(commands):
     lines = [" ".join(["wootz", name, *sorted(options)]) for name, options in commands.items()]
     lines += [*python_names(package), "**options: " + ", ".join(Keywords.__annotations__)]
+    lines += [*rust_names(), *c_names()]
     if os.environ.get("UPDATE_EXPECT"):
         PINNED.write_text("\n".join(lines) + "\n")
     assert lines == PINNED.read_text().splitlines()
