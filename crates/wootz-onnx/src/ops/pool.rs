@@ -141,7 +141,8 @@ fn lp_norm(
     if order < 1 {
         return Err(node.error(format!("attribute \"p\" must be positive, but it is {order}")));
     }
-    let x = widen(b, node.input(0)?)?;
+    // In f32 a power may overflow or vanish where the norm would not.
+    let x = if order == 1 { widen(b, node.input(0)?)? } else { b.cast(node.input(0)?, DType::F64)? };
     let powers = b.map([x], |[x]| match order {
         1 => x.abs(),
         2 => &x * &x,

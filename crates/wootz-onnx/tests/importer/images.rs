@@ -122,6 +122,8 @@ fn norms_of_rows_windows_and_neighbouring_channels() {
     op("LpNormalization", 22, []).on(rows).gives("f32[3, 2] 0.6 -0.8 0.6 0.8 0 0");
     let pool = op("LpPool", 18, [ints("kernel_shape", &[2]), ints("pads", &[0, 1])]);
     pool.on(f32s(&[1, 1, 2], &[3.0, -4.0])).gives("f32[1, 1, 2] 5 4");
+    let huge = f32s(&[1, 1, 2], &[3.0 * 2f32.powi(70), -4.0 * 2f32.powi(70)]);
+    op("GlobalLpPool", 22, []).on(huge).gives("f32[1, 1, 1] 5902958103587057000000");
     let lrn = op("LRN", 13, [int("size", 2), float("alpha", 2.0), float("beta", 0.5), float("bias", 0.0)]);
     lrn.on(f32s(&[1, 2], &[3.0, 4.0])).gives("f32[1, 2] 0.6 1");
 }
