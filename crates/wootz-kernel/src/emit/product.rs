@@ -102,12 +102,12 @@ fn by_count(scope: &Scope, count: Dim, limit: i64, fewer: impl FnOnce() -> Dim, 
 
 fn tiled<'f>(scope: &Scope<'f>, site: &Site, share: Share<'f>, product: &Product) -> Dim {
     let plain = || plain(scope, site, share, product);
-    if !product.may_halve {
-        return plain();
-    }
+    let Some(squares) = &product.column_squares else { return plain() };
     // The choice depends on one sample alone, so a sample's results do not depend on the rest of the batch.
     let sample_rows: Dim = product.rows.iter().filter(|&&var| var != 0).map(|&var| site.stage.shape[var]).product();
-    by_count(scope, sample_rows, STRASSEN_ROWS, plain, || strassen::emit(scope, site, share, product, sample_rows))
+    by_count(scope, sample_rows, STRASSEN_ROWS, plain, || {
+        strassen::emit(scope, site, share, product, squares, sample_rows)
+    })
 }
 
 /// How many pieces a `run` of terms is taken in.

@@ -4,8 +4,9 @@
 //! A block's rows are combined once, into scratch memory. The weights are combined by the first tile that reads them,
 //! so they are stored as for a plain product.
 //!
-//! Invariant: a row affects its partner in rounding alone. Each is scaled to the same magnitude by a power of two,
-//! and one that is not finite is left out, and gives NaN.
+//! Invariant: a row affects its partner in rounding alone. Each is scaled to about the same norm by a power of two,
+//! and one that is not finite is left out, and gives NaN. The columns of the second strip are likewise scaled to their
+//! partners' norms, or the smaller column would have the larger one's error.
 
 use wootz_graph::index::unflatten;
 use wootz_graph::{DType, Dim};
@@ -17,7 +18,7 @@ use super::scope::Scope;
 use super::tile::{Addend, Panels, Prefetch, Runs, Tile, strip_width};
 use super::{Share, Site};
 use crate::loops::{Kind, Value};
-use crate::plan::{PANEL, Product};
+use crate::plan::{Element, PANEL, Product};
 
 /// A quarter of a matrix: top left, top right, bottom left, bottom right.
 type Quarters = [i64; 4];
@@ -48,6 +49,9 @@ const PARTS: [Part; 7] = [
 /// The most pairs of rows in a block.
 const BLOCK_PAIRS: i64 = 66;
 const EXPONENT: i64 = 0xff << 23;
+const ONE: i64 = 127 << 23;
+/// The bits of the greatest power of two whose inverse is normal.
+const GREATEST_POWER: i64 = 253 << 23;
 
 struct Halves<'s, 'f> {
     scope: &'s Scope<'f>,
@@ -64,10 +68,19 @@ struct Halves<'s, 'f> {
     scales: Value<'f>,
     /// The seven products of a strip, as `[part][pair][column]`.
     sums: Value<'f>,
+    /// What each column of the second strip is scaled by.
+    gains: Value<'f>,
 }
 
 /// Writes the product, and returns its number of items. Each sample has `sample_rows` rows, which fill two tiles.
-pub fn emit<'f>(scope: &Scope<'f>, site: &Site, share: Share<'f>, product: &Product, sample_rows: Dim) -> Dim {
+pub fn emit<'f>(
+    scope: &Scope<'f>,
+    site: &Site,
+    share: Share<'f>,
+    product: &Product,
+    column_squares: &Element,
+    sample_rows: Dim,
+) -> Dim {
     let (f, stage, target, width) = (scope.f, site.stage, scope.target, strip_width(scope.target));
     let terms = stage.extents.iter().copied().product::<Dim>().constant_term() / 2;
     let slices = (terms as u64).div_ceil(target.tile_depth as u64) as i64;
@@ -87,7 +100,9 @@ pub fn emit<'f>(scope: &Scope<'f>, site: &Site, share: Share<'f>, product: &Prod
         factors: scope.scratch((slices * 7 * block_pairs * slice_terms * 4).into()),
         scales: scope.scratch((block_pairs * 8).into()),
         sums: scope.scratch((7 * (block_pairs + 1) * width * 4).into()),
+        gains: scope.scratch((width * 4).into()),
     };
+    let column_factors = scope.scratch((width * 4).into());
     let (table, kept) = (scope.scratch((block_pairs * 8).into()), Panels::kept(scope));
     // Codes are decoded once for all the parts, a slice of each quarter at a time.
     let codes = Codes::of(scope, site, product).map(|codes| (codes, Panels::room(scope, 4)));
@@ -111,6 +126,8 @@ pub fn emit<'f>(scope: &Scope<'f>, site: &Site, share: Share<'f>, product: &Prod
             None => weights.skip_panels(first_panel(strip, quarter)).skip_terms(first_term(slice, quarter)),
         };
         f.for_range(block.strips[0], block.strips[1], |strip| {
+            let (squares, half_columns) = (scope.pointer(column_squares, &site.at), half_panels(strip) * PANEL as i64);
+            halves.set_gains(squares.offset(strip * (2 * width), Kind::F32), half_columns);
             f.for_range(0, slices, |slice| {
                 let (count, is_last) =
                     ((f.int(terms) - slice * slice_terms).at_most(slice_terms), slice.equal(slices - 1));
@@ -161,14 +178,20 @@ pub fn emit<'f>(scope: &Scope<'f>, site: &Site, share: Share<'f>, product: &Prod
                         };
                         let prepare = || {
                             let factor = factor.convert(crate::loops::Sign::Signed, Kind::F32);
-                            let addend = Addend { start: quarter(strip, slice, other).start, factor };
+                            let is_one_strip = ((own ^ other) & 1).equal(0);
+                            f.for_step(0, half_columns, target.lanes as i64, |column| {
+                                let gain = halves.gain(column);
+                                let gain = is_one_strip.select(gain.constant(1.0), gain);
+                                column_factors.offset(column, Kind::F32).store(gain * factor);
+                            });
+                            let addend = Addend { start: quarter(strip, slice, other).start, factors: column_factors };
                             tile.call_and_keep(scope, columns, strip * width, kept, Some(addend));
                         };
                         let panels = kept.or_else(!is_ready, panels);
                         f.if_else(number.equal(0) & !is_ready, prepare, || {
                             Tile { panels, ..tile }.call(scope, columns, strip * width)
                         });
-                        for_pairs(&|pair| halves.finish(site, block, pair, strip, half_panels(strip) * PANEL as i64));
+                        for_pairs(&|pair| halves.finish(site, block, pair, strip, half_columns));
                     });
                 });
             });
@@ -180,6 +203,17 @@ pub fn emit<'f>(scope: &Scope<'f>, site: &Site, share: Share<'f>, product: &Prod
 fn look_up<'f>(number: Value<'f>, field: impl Fn(&Part) -> i64) -> Value<'f> {
     let nibbles = PARTS.iter().rev().fold(0, |nibbles, part| nibbles << 4 | (field(part) + 8));
     ((number.constant(nibbles) >> (number * 4)) & 15) - 8
+}
+
+/// The inverse of the power of two with these bits.
+fn inverse(power: Value<'_>) -> Value<'_> {
+    (-power + 2 * ONE).reinterpret(Kind::F32)
+}
+
+/// The ratio of two norms to the nearest power of two, as a difference of exponents, from the bits of their squares.
+fn log_ratio<'f>(first: Value<'f>, second: Value<'f>) -> Value<'f> {
+    // A float's bits are nearly its logarithm.
+    ((first >> 1) - (second >> 1) + (1 << 22)) & (-1 << 23)
 }
 
 /// The sum of `terms`, each with a factor of -1, 0 or 1. Some factor is 1.
@@ -206,34 +240,35 @@ impl<'f> Halves<'_, 'f> {
         self.sums.offset((part * (self.block_pairs + 1) + pair) * strip_width(self.scope.target), Kind::F32)
     }
 
+    /// `squares` has those of the `columns` of one strip, and then of the other.
+    fn set_gains(&self, squares: Value<'f>, columns: Value<'f>) {
+        let bits = Kind::I32.times(self.scope.target.lanes);
+        self.scope.f.for_step(0, columns, bits.lanes as i64, |column| {
+            let [first, second] = [column, columns + column].map(|at| squares.offset(at, Kind::F32).load(bits));
+            self.gains.offset(column, Kind::F32).store((log_ratio(first, second) + ONE).reinterpret(Kind::F32));
+        });
+    }
+
+    fn gain(&self, column: Value<'f>) -> Value<'f> {
+        self.gains.offset(column, Kind::F32).load(Kind::F32.times(self.scope.target.lanes))
+    }
+
     /// Writes the seven left factors of a pair. A row without a partner is paired with itself.
     fn combine_rows(&self, site: &Site, block: &Block<'f>, pair: Value<'f>) {
         let (scope, f, lanes) = (self.scope, self.scope.f, self.scope.target.lanes);
         let (first, count) = self.rows_of(block, pair);
         let rows = [first, first + count - 1].map(|row| scope.pointer(&self.product.lhs, &self.row_site(site, row).at));
-        let read = |row: usize, term: Value<'f>, half: i64| {
-            rows[row].offset(term, Kind::F32).offset(half * self.terms, Kind::F32).load(Kind::F32.times(lanes))
+        let read = |quarter: usize, term: Value<'f>| {
+            let half = quarter as i64 % 2 * self.terms;
+            rows[quarter / 2].offset(term, Kind::F32).offset(half, Kind::F32).load(Kind::F32.times(lanes))
         };
-        let peaks = [0, 1, 2, 3].map(|_| f.cell(f.bits(Kind::I32.times(lanes), 0)));
-        f.for_step(0, self.terms, lanes as i64, |term| {
-            for (peak, quarter) in peaks.iter().zip(0..) {
-                peak.set(
-                    peak.get().at_least(read(quarter / 2, term, quarter as i64 % 2).reinterpret(Kind::I32) & EXPONENT),
-                );
-            }
-        });
-        let scalings = [0, 1].map(|row| {
-            let exponent = peaks[2 * row].get().at_least(peaks[2 * row + 1].get()).fold_lanes(Value::at_least);
-            let (is_finite, power) = (exponent.less(EXPONENT), exponent.at_most(253 << 23));
-            self.scales.set_element(pair * 2 + row as i64, is_finite.select(power.reinterpret(Kind::F32), f64::NAN));
-            ((-power + (254 << 23)).reinterpret(Kind::F32), is_finite.select(power.constant(-1), 0))
-        });
+        let scalings = self.scalings(pair, &read);
         f.for_step(0, self.terms, self.slice_terms, |start| {
             let out = self.factors.offset(start * (7 * self.block_pairs) + pair * self.slice_terms, Kind::F32);
             f.for_step(0, (f.int(self.terms) - start).at_most(self.slice_terms), lanes as i64, |term| {
                 let quarters = [0, 1, 2, 3].map(|quarter| {
                     let (scale, mask) = scalings[quarter / 2];
-                    let scaled = read(quarter / 2, start + term, quarter as i64 % 2) * scale;
+                    let scaled = read(quarter, start + term) * scale;
                     (scaled.reinterpret(Kind::I32) & mask).reinterpret(Kind::F32)
                 });
                 for (part, number) in PARTS.iter().zip(0..) {
@@ -243,6 +278,35 @@ impl<'f> Halves<'_, 'f> {
                 }
             });
         });
+    }
+
+    /// For each row of a pair, a factor that gives it about its partner's norm, and a mask that clears it if it is not
+    /// finite. `read` loads from a quarter.
+    fn scalings(&self, pair: Value<'f>, read: &dyn Fn(usize, Value<'f>) -> Value<'f>) -> [(Value<'f>, Value<'f>); 2] {
+        let (f, lanes) = (self.scope.f, self.scope.target.lanes);
+        let totals = |kind: Kind, add: &dyn Fn(usize, Value<'f>, Value<'f>) -> Value<'f>| {
+            let totals = [0, 1, 2, 3].map(|_| f.cell(f.bits(kind.times(lanes), 0)));
+            f.for_step(0, self.terms, lanes as i64, |term| {
+                for (quarter, total) in totals.iter().enumerate() {
+                    total.set(add(quarter / 2, total.get(), read(quarter, term)));
+                }
+            });
+            [0, 2].map(|first| (totals[first].get(), totals[first + 1].get()))
+        };
+        let peaks = totals(Kind::I32, &|_, peak, x| peak.at_least(x.reinterpret(Kind::I32) & EXPONENT));
+        let peaks = peaks.map(|(first, last)| first.at_least(last).fold_lanes(Value::at_least));
+        let inverses = peaks.map(|peak| inverse(peak.at_most(GREATEST_POWER)));
+        // Beside its peak, no square overflows.
+        let squares = totals(Kind::F32, &|row, sum, x| (x * inverses[row]).mul_add(x * inverses[row], sum));
+        let squares = squares.map(|(first, last)| (first + last).fold_lanes(|a, b| a + b).reinterpret(Kind::I32));
+        let [is_first_plain, is_last_plain] = peaks.map(|peak| (peak - 1).within(EXPONENT - 1));
+        [0, 1].map(|row| {
+            let excess = log_ratio(squares[row], squares[1 - row]).at_least(0);
+            let excess = (is_first_plain & is_last_plain).select(excess, 0);
+            let (is_finite, power) = (peaks[row].less(EXPONENT), excess + peaks[row].at_most(-excess + GREATEST_POWER));
+            self.scales.set_element(pair * 2 + row as i64, is_finite.select(power.reinterpret(Kind::F32), f64::NAN));
+            (inverse(power), is_finite.select(power.constant(-1), 0))
+        })
     }
 
     /// Runs `body` for each row of a pair and each plain strip in the double `strip`, with its first column and the
@@ -274,9 +338,14 @@ impl<'f> Halves<'_, 'f> {
             let sum = |part| {
                 sums.offset(column, Kind::F32).offset(part * (self.block_pairs + 1) * width, Kind::F32).load(vector)
             };
-            let sums: Vec<Value> = (0..7).map(sum).collect();
+            // A product with the second strip alone has not been scaled yet.
+            let gain = self.gain(column);
+            let scaled =
+                |(part, number): (&Part, i64)| if part.right[0] % 2 == 1 { sum(number) * gain } else { sum(number) };
+            let sums: Vec<Value> = PARTS.iter().zip(0..).map(scaled).collect();
             for quarter in 0..4 {
                 let result = signed_sum(PARTS.iter().map(|part| part.result[quarter]).zip(sums.iter().copied()));
+                let result = if quarter % 2 == 1 { result * inverse(gain.reinterpret(Kind::I32)) } else { result };
                 let place = columns * (quarter as i64 % 2) + column + quarter as i64 / 2 * 2 * width;
                 results.offset(place, Kind::F32).store(result * scales[quarter / 2]);
             }

@@ -118,7 +118,8 @@ impl<'f> Prefetch<'f> {
 #[derive(Clone, Copy)]
 pub struct Addend<'f> {
     pub start: Value<'f>,
-    pub factor: Value<'f>,
+    /// The address of each column's factor.
+    pub factors: Value<'f>,
 }
 
 /// Tells a library's tile functions apart.
@@ -176,8 +177,8 @@ impl<'f> Tile<'f> {
     ) {
         match addend {
             None => self.call_variant(scope, columns, first, Preparation::Keep, None, &[kept.start]),
-            Some(Addend { start, factor }) => {
-                self.call_variant(scope, columns, first, Preparation::AddAndKeep, None, &[kept.start, start, factor]);
+            Some(Addend { start, factors }) => {
+                self.call_variant(scope, columns, first, Preparation::AddAndKeep, None, &[kept.start, start, factors]);
             }
         }
     }
@@ -213,7 +214,7 @@ impl<'f> Tile<'f> {
 pub fn function(target: &Target, variant: Variant) -> Function {
     let (int, ptr) = (Kind::I64, Kind::Ptr);
     let common = [int, int, ptr, int, int, int, ptr, int, ptr, int, ptr, int, int, int];
-    let more = &[ptr, ptr, Kind::F32][..[0, 1, 3][variant.preparation as usize]];
+    let more = &[ptr; 3][..[0, 1, 3][variant.preparation as usize]];
     let f = Builder::new(&[&common[..], more].concat());
     let [rows, taps, table, table_stride, skip, terms, start, stride, sums, resume, next, next_stride, interval, pace] =
         f.parameters();
@@ -225,8 +226,8 @@ pub fn function(target: &Target, variant: Variant) -> Function {
         Preparation::None => (None, None),
         Preparation::Keep => (Some(f.parameters::<15>()[14]), None),
         Preparation::AddAndKeep => {
-            let [.., kept, start, factor] = f.parameters::<17>();
-            (Some(kept), Some(Addend { start, factor }))
+            let [.., kept, start, factors] = f.parameters::<17>();
+            (Some(kept), Some(Addend { start, factors }))
         }
     };
     let tallest = target.tile_rows as i64;
@@ -268,7 +269,7 @@ fn multiply<'f>(
             let first = Panels { start, ..tile.panels }.skip_terms(tap * tile.terms);
             (0..panels).map(|panel| first.skip_panels(f.int(panel)).start.opaque()).collect()
         };
-        let (own, added) = (starts(tile.panels.start), addend.map(|addend| (starts(addend.start), addend.factor)));
+        let (own, added) = (starts(tile.panels.start), addend.map(|addend| (starts(addend.start), addend.factors)));
         let kept = kept.map(|kept| kept.offset(tap * tile.terms * width, Kind::F32));
         let add_terms = |first: Value<'f>, count: i64| {
             let load = |run: &Value<'f>| run.offset(first, Kind::F32).load(Kind::F32.times(count as usize));
@@ -281,8 +282,9 @@ fn multiply<'f>(
                         load_floats(target, address, tile.panels.dtype)
                     };
                     let weight = read(&own);
-                    let weight =
-                        added.as_ref().map_or(weight, |(starts, factor)| read(starts).mul_add(*factor, weight));
+                    let weight = added.as_ref().map_or(weight, |(starts, factors)| {
+                        read(starts).mul_add(factors.offset(column, Kind::F32).load(vector), weight)
+                    });
                     if let Some(kept) = kept {
                         let line = kept.offset(first * width, Kind::F32);
                         line.offset(panel * kept_stride(target) + place, Kind::F32).store(weight);

@@ -38,8 +38,9 @@ pub struct Product {
     pub rhs: Element,
     /// When present, the panels hold transformed filters.
     pub winograd: Option<Winograd>,
-    /// Whether Strassen's algorithm may be used when a sample has enough rows.
-    pub may_halve: bool,
+    /// Present if Strassen's algorithm may be used when a sample has enough rows: the first of each column's sum of
+    /// squared weights.
+    pub column_squares: Option<Element>,
     /// Whether it is written out in place, and reads `lhs` in any layout.
     pub is_direct: bool,
     /// Present if the panels are packed at run time, and not when the rows are few.
@@ -103,7 +104,7 @@ pub(super) fn choose(plan: &mut Plan, stage: &mut Stage, options: &Options) {
         lhs,
         rhs,
         winograd: None,
-        may_halve: false,
+        column_squares: None,
         is_direct: false,
         unpacked: None,
         words: None,
@@ -111,7 +112,7 @@ pub(super) fn choose(plan: &mut Plan, stage: &mut Stage, options: &Options) {
     if let Some(matrix) = plan.weight(&product.rhs).and_then(Weight::matrix) {
         let shape = [matrix.columns().div_ceil(PANEL), matrix.panel_bytes()].map(|size| Dim::fixed(size as i64));
         (product.lhs, product.taps) = left_operand(plan, stage, view, access);
-        product.may_halve = may_pair && strassen::suits_codes(plan, stage, &product);
+        product.column_squares = may_pair.then(|| strassen::of_codes(plan, stage, &product)).flatten();
         let panels = plan.add_buffer(DType::U8, &shape, Place::Workspace);
         plan[panels].set_row_major();
         plan[panels].place = std::mem::replace(&mut plan[product.rhs.buffer].place, Place::Workspace);
@@ -133,7 +134,7 @@ pub(super) fn choose(plan: &mut Plan, stage: &mut Stage, options: &Options) {
     let panels = match walk {
         _ if let Some(words) = product.words => words.pack(plan, stage, &product, walk),
         Some(walk) => {
-            product.may_halve = may_pair && strassen::suits(plan, stage, &product, &walk);
+            product.column_squares = may_pair.then(|| strassen::of_floats(plan, stage, &product, &walk)).flatten();
             pack_weight(plan, stage, &product, walk)
         }
         None => pack_at_run_time(plan, stage, &mut product),

@@ -109,7 +109,8 @@ impl Stage {
     /// Every element that the stage reads.
     pub fn reads(&self) -> impl Iterator<Item = &Element> {
         let operands = self.product().map(|product| {
-            [&product.lhs, &product.rhs].into_iter().chain(product.unpacked.as_ref().map(|unpacked| &unpacked.rhs))
+            let unpacked = product.unpacked.as_ref().map(|unpacked| &unpacked.rhs);
+            [&product.lhs, &product.rhs].into_iter().chain(unpacked).chain(&product.column_squares)
         });
         operands.into_iter().flatten().chain(&self.loads)
     }
@@ -117,8 +118,8 @@ impl Stage {
     /// Every element that the stage reads or writes.
     pub(super) fn elements_mut(&mut self) -> impl Iterator<Item = &mut Element> {
         let product = if let Core::Product(product) = &mut self.core { Some(&mut **product) } else { None };
-        let operands = product.map(|Product { lhs, rhs, unpacked, .. }| {
-            [lhs, rhs].into_iter().chain(unpacked.as_mut().map(|unpacked| &mut unpacked.rhs))
+        let operands = product.map(|Product { lhs, rhs, unpacked, column_squares, .. }| {
+            [lhs, rhs].into_iter().chain(unpacked.as_mut().map(|unpacked| &mut unpacked.rhs)).chain(column_squares)
         });
         operands.into_iter().flatten().chain(&mut self.loads).chain([&mut self.store])
     }

@@ -3,10 +3,10 @@
 //! It adds each term's weights to another term's, and each column's to another column's, so its error is small
 //! beside the larger of each two. It is used only where the weights show that the two are alike in size, and dense.
 
-use wootz_graph::Dim;
 use wootz_graph::index::volume;
+use wootz_graph::{DType, Dim, Tensor};
 
-use super::{PANEL, Plan, Product, Stage};
+use super::{Element, PANEL, Place, Plan, Product, Stage};
 use crate::Weight;
 use crate::weight::Walk;
 
@@ -21,21 +21,30 @@ const MAX_NEGLIGIBLE_SHARE: f64 = 1.0 / 16.0;
 /// Rounding to a few bits turns more of them to zero.
 const MAX_ZERO_CODES_SHARE: f64 = 1.0 / 3.0;
 
-/// Whether `product`, whose right operand is the weight at `walk`, can be halved three ways.
-pub(super) fn suits(plan: &Plan, stage: &Stage, product: &Product, walk: &Walk) -> bool {
-    plan.weight(&product.rhs).filter(|_| has_halves(stage, product)).is_some_and(|weight| {
-        let [terms, columns] = weight.sums_of_squares(walk);
-        let typical = (terms[0] / columns.len() as f32).sqrt();
-        is_level(&terms) && is_level(&columns) && weight.share_below(typical * NEGLIGIBLE) <= MAX_NEGLIGIBLE_SHARE
-    })
+/// The [`Product::column_squares`] of `product`, whose right operand is the weight at `walk`.
+pub(super) fn of_floats(plan: &mut Plan, stage: &Stage, product: &Product, walk: &Walk) -> Option<Element> {
+    let weight = plan.weight(&product.rhs).filter(|_| has_halves(stage, product))?;
+    let [terms, columns] = weight.sums_of_squares(walk);
+    let typical = (terms[0] / columns.len() as f32).sqrt();
+    (is_level(&terms) && is_level(&columns) && weight.share_below(typical * NEGLIGIBLE) <= MAX_NEGLIGIBLE_SHARE)
+        .then(|| add_squares(plan, stage, &columns))
 }
 
 /// The same, for a right operand that is stored as codes.
-pub(super) fn suits_codes(plan: &Plan, stage: &Stage, product: &Product) -> bool {
-    plan.weight(&product.rhs).and_then(Weight::matrix).filter(|_| has_halves(stage, product)).is_some_and(|matrix| {
-        let ([terms, columns], zeros) = matrix.statistics();
-        is_level(&terms) && is_level(&columns) && zeros <= MAX_ZERO_CODES_SHARE
-    })
+pub(super) fn of_codes(plan: &mut Plan, stage: &Stage, product: &Product) -> Option<Element> {
+    let matrix = plan.weight(&product.rhs).and_then(Weight::matrix).filter(|_| has_halves(stage, product))?;
+    let ([terms, columns], zeros) = matrix.statistics();
+    (is_level(&terms) && is_level(&columns) && zeros <= MAX_ZERO_CODES_SHARE)
+        .then(|| add_squares(plan, stage, &columns))
+}
+
+fn add_squares(plan: &mut Plan, stage: &Stage, values: &[f32]) -> Element {
+    let bytes = Vec::from_iter(values.iter().flat_map(|value| value.to_le_bytes()));
+    let tensor = Tensor::new(DType::F32, vec![values.len()], bytes).expect("the sizes agree");
+    let place = Place::Weight(Weight::new(&format!("{}/column_squares", stage.origin), tensor));
+    let buffer = plan.add_buffer(DType::F32, &[Dim::fixed(values.len() as i64)], place);
+    plan[buffer].set_row_major();
+    Element { buffer, index: vec![Dim::ZERO], guards: vec![] }
 }
 
 fn has_halves(stage: &Stage, product: &Product) -> bool {

@@ -162,7 +162,7 @@ fn transform(plan: &mut Plan, number: usize, winograd: Winograd) {
     plan[buffer].place = Place::Weight(weight);
     if let Core::Product(product) = &mut plan.stages[number].core {
         product.rhs.index.resize(shape.len(), Dim::ZERO);
-        (product.rhs.buffer, product.winograd, product.may_halve) = (buffer, Some(winograd), false);
+        (product.rhs.buffer, product.winograd, product.column_squares) = (buffer, Some(winograd), None);
         product.is_direct = false;
     }
 }

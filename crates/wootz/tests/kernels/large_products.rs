@@ -70,6 +70,41 @@ fn a_row_is_accurate_whatever_its_partner_holds() {
     }
 }
 
+/// Checks the elements that are `marked`, and then the rest, each beside their own root mean square.
+fn assert_each_kind_is_accurate(weight: Tensor, x: Tensor, is_marked: impl Fn(usize) -> bool) {
+    let graph = layer(weight);
+    let [fast, strict] = [false, true].map(|strict_math| {
+        let program = native(&graph, strict_math);
+        assert_eq!(halves(&program), !strict_math);
+        run(&load(&program), std::slice::from_ref(&x)).unwrap().remove(0)
+    });
+    let (mut errors, mut sizes) = ([0.0; 2], [0.0; 2]);
+    for (at, (fast, strict)) in fast.iter().zip(strict.iter()).enumerate() {
+        errors[usize::from(is_marked(at))] += (fast.to_f64() - strict.to_f64()).powi(2);
+        sizes[usize::from(is_marked(at))] += strict.to_f64().powi(2);
+    }
+    let [rest, marked] = [0, 1].map(|kind| (errors[kind] / sizes[kind]).sqrt());
+    assert!(rest < 1e-6 && marked < 1e-6, "{rest:e} and {marked:e}");
+}
+
+#[test]
+fn a_row_with_one_large_element_is_as_accurate_as_its_dense_partner() {
+    let random = &mut Random(5);
+    let (weight, x) = (random.tensor(DType::F32, &[256, 256]), random.tensor(DType::F32, &[1, 88, 256]));
+    // Such rows come first in some pairs, and last in others.
+    let is_peaked = |at: usize| matches!(at / 256 % 4, 1 | 2);
+    let x = changed(&x, |at, x| if is_peaked(at) { f64::from(at % 256 == at / 256) + x * 1e-3 } else { x });
+    assert_each_kind_is_accurate(weight, x, is_peaked);
+}
+
+#[test]
+fn a_small_column_is_as_accurate_as_its_large_partner() {
+    let random = &mut Random(6);
+    let (weight, x) = (random.tensor(DType::F32, &[256, 288]), random.tensor(DType::F32, &[1, 88, 256]));
+    let is_small = |at: usize| (at % 288).is_multiple_of(3);
+    assert_each_kind_is_accurate(changed(&weight, |at, x| if is_small(at) { x / 40.0 } else { x }), x, is_small);
+}
+
 #[test]
 fn a_sample_has_the_same_bits_in_any_batch() {
     let random = &mut Random(3);
