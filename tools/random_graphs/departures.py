@@ -89,6 +89,17 @@ def has_huge_squares(use: Use) -> bool:
     return any((np.abs(it.astype(float)) > 2**12).any() for it in use.inputs)
 
 
+def has_extreme_powers(use: Use) -> bool:
+    """Whether a sum of the powers in a norm may leave the normal numbers of f32."""
+    order, limits = use.attribute("p") or 2, np.finfo(np.float32)
+    powers = [np.abs(it[it != 0].astype(float)) ** order for it in use.inputs if it.dtype != F64]
+    return any(it.sum() > limits.max or (it < limits.tiny).any() for it in powers)
+
+
+def is_long_inner_product(use: Use) -> bool:
+    return any(it.ndim and it.shape[-1] > 2**15 for it in use.inputs[:1])
+
+
 def is_far_from_centred(use: Use) -> bool:
     """Whether the mean of a channel is several times its deviation."""
     images = [it.astype(float).reshape(*it.shape[:2], -1) for it in use.inputs if it.ndim > 2 and it.size]
@@ -115,6 +126,12 @@ DEPARTURES: list[tuple[str, Callable[[Use], bool], str]] = [
     ("Shrink", is_f64, "it shrinks an f64 in f32"),
     ("LRN", is_not_finite, "its running sum carries NaN and infinities beyond their window"),
     ("LRN", has_huge_squares, "its running sum keeps the rounding error of a huge square, and may turn negative"),
+    (
+        "GlobalLpPool LpNormalization LpPool",
+        has_extreme_powers,
+        "its powers overflow or vanish where the norm does not",
+    ),
+    ("MatMul", is_long_inner_product, "its rounding errors pile up over tens of thousands of like terms"),
     ("GRU LSTM RNN", is_not_finite, "it clips NaN in the gates to a number"),
     ("Cast", narrows_to_f16, "it skips the rounding to f16 before an operator that it computes in f32"),
     ("Add Div Mul Pow ReduceSum Sub", overflows_f16, "it keeps in f32 a result that is too large for f16"),
