@@ -11,6 +11,7 @@ import struct
 import subprocess
 import sys
 import tempfile
+import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -82,6 +83,23 @@ def tensor_files() -> Iterator[bytes]:
     names = struct.pack("<4Q1sQ", 0xF7E58D4F05049CB7, 0, 1, 1, b"x", 1)
     tensor = struct.pack("<2Q3i2BH3q", 0xDD5E40F096B4A13F, 0, 1, 0, 2, 2, 32, 1, *DATA.shape, DATA.nbytes)
     yield b"p" + names + tensor + DATA.tobytes()
+
+
+def images() -> Iterator[bytes]:
+    """One grey pixel, as a PNG and as a JPEG whose EXIF data turns it."""
+    chunks = [b"IHDR" + struct.pack(">2I5B", 1, 1, 8, 0, 0, 0, 0), b"IDAT" + zlib.compress(b"\0\x80"), b"IEND"]
+    framed = (struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) for chunk in chunks)
+    yield b"i\x89PNG\r\n\x1a\n" + b"".join(framed)
+    only_zero = b"\1" + bytes(16)  # A Huffman table with one code.
+    segments = {
+        0xE1: b"Exif\0\0MM" + struct.pack(">HIH2HI2HI", 42, 8, 1, 0x112, 3, 1, 6, 0, 0),
+        0xDB: b"\0" + b"\1" * 64,
+        0xC0: struct.pack(">B2H4B", 8, 1, 1, 1, 1, 0x11, 0),
+        0xC4: b"\0" + only_zero + b"\x10" + only_zero,
+        0xDA: bytes([1, 1, 0, 0, 63, 0]),
+    }
+    framed = (struct.pack(">2BH", 0xFF, marker, len(body) + 2) + body for marker, body in segments.items())
+    yield b"i\xff\xd8" + b"".join(framed) + b"\x3f\xff\xd9"
 
 
 def compiled(suites: list[Path]) -> Iterator[bytes]:
@@ -175,7 +193,7 @@ def server_requests() -> Iterator[bytes]:
 
 def main(out: Path, suites: list[Path]) -> None:
     labels = [b"l" + "cat\r\ndög\n".encode(encoding) for encoding in ("utf-8-sig", "utf-16")]
-    stored = [*tensor_files(), *compiled(suites), *saved_objects(), *labels]
+    stored = [*tensor_files(), *images(), *compiled(suites), *saved_objects(), *labels]
     seeds = {"model": models(suites), "stored": stored, "driver": driver_requests(), "server": server_requests()}
     for target, inputs in seeds.items():
         (out / target).mkdir(parents=True, exist_ok=True)

@@ -2,6 +2,8 @@
 #![no_main]
 
 // Included, so that the command line's readers need not be public.
+#[path = "../../../crates/wootz-cli/src/images/decode.rs"]
+mod decode;
 #[allow(dead_code, unused_imports)]
 #[path = "../../../crates/wootz-cli/src/files/mod.rs"]
 mod files;
@@ -17,6 +19,9 @@ use wootz::{Descriptor, Options, ffi, te};
 use wootz_fuzz::{cap_memory, file};
 use wootz_graph::Graph;
 
+/// For `decode`. The command line's own limit allows images that take seconds.
+const LONGEST_SIDE: u32 = 128;
+
 fuzz_target!(init: cap_memory(1), |bytes: &[u8]| {
     match bytes {
         [b'y', rest @ ..] => tensors("x.npy", rest),
@@ -25,6 +30,7 @@ fuzz_target!(init: cap_memory(1), |bytes: &[u8]| {
         [b'b', rest @ ..] => tensors("x.pb", rest),
         [b'p', rest @ ..] => tensors("x.params", rest),
         [b'l', rest @ ..] => drop(labels::Labels::read(&file("labels.txt", rest), 1)),
+        [b'i', rest @ ..] => drop(decode::upright(&file("image", rest))),
         [b'e', rest @ ..] => library(rest),
         [b'd', rest @ ..] => descriptor(rest),
         [b'j', rest @ ..] => objects(&String::from_utf8_lossy(rest)),
