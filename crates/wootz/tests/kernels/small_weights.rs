@@ -122,7 +122,8 @@ fn products_of_codes_are_joined_and_halved() {
     }
     let graph = b.finish();
     let program = native(&graph);
-    assert_eq!(program.weights.iter().filter(|weight| weight.is_packed()).count(), 1);
+    assert_eq!(program.weights.iter().filter(|weight| !weight.name.ends_with("/column_squares")).count(), 1);
+    assert_eq!(program.weights.len(), 2);
     assert!(program.versions[0].functions.iter().any(|function| function.name.ends_with("add_keep")));
     check(&graph, &[[1, 2], [1, 9], [1, 83]], random);
 }
